@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What ./dev and the scripts behind it share. They run from the root of the checkout.
 
+# CMake puts every compilation through the cache, which may serve several checkouts.
+export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD
+
 say() { printf 'dev: %s\n' "$*" >&2; }
 
 die() {
@@ -35,7 +38,7 @@ need() {
 
 need_toolchain() {
   need g++ cmake ninja-build pkg-config libgtest-dev libhwloc-dev libnuma-dev liburing-dev \
-    libcli11-dev
+    libcli11-dev ccache
 }
 
 # What a build of the whole tree needs: the model checker and the benchmarks' libraries too, but no
