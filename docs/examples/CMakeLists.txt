@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.22)
 project(bufmap_examples C CXX)
 
 if(NOT TARGET bufmap::bufmap)
-  find_package(bufmap 0.1 REQUIRED)
+  find_package(bufmap 0.3 REQUIRED)
 endif()
 find_package(Threads REQUIRED)
 enable_testing()

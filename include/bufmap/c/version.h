@@ -9,7 +9,7 @@
 
 /* The build reads the project's version from these three lines. */
 #define BUFMAP_VERSION_MAJOR 0
-#define BUFMAP_VERSION_MINOR 2
+#define BUFMAP_VERSION_MINOR 3
 #define BUFMAP_VERSION_PATCH 0
 
 #ifdef __cplusplus
