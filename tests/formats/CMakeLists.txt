@@ -1,4 +1,5 @@
-bufmap_add_test(formats_test LABEL formats SOURCES sample_test.cpp stored_test.cpp)
+bufmap_add_test(formats_test LABEL formats
+  SOURCES aged_test.cpp sample_copy.cpp sample_test.cpp stored_test.cpp table_checks.cpp)
 target_compile_definitions(formats_test PRIVATE BUFMAP_STORED="${CMAKE_CURRENT_SOURCE_DIR}")
 
 add_executable(write_sample EXCLUDE_FROM_ALL write_sample.cpp)

@@ -1,4 +1,4 @@
-// What the sample of release 0.1.0 holds. Its writer and its test share these definitions.
+// What each release's sample holds. Its writer and its tests share these definitions.
 #pragma once
 
 #include <bufmap/allocator.hpp>
@@ -12,8 +12,11 @@
 #include <bufmap/subtrans.hpp>
 #include <bufmap/table.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <span>
 #include <vector>
 
 namespace bufmap::test::sample {
@@ -63,4 +66,58 @@ struct Root {
   OffsetPtr<Numbers> numbers;
 };
 
+// From 0.2.0 on, a second segment holds a table and a pool that have been long in use.
+namespace aged {
+
+inline constexpr Table::Config kTable{.capacity = 1000, .max_clients = 3, .seed = 11};
+// The pool is large enough to predict its buffers, even after it was shrunk to kBuffersInUse.
+inline constexpr BufferPool::Config kPool{
+    .buffers = 1056, .max_clients = 3, .page_size = kPageSize, .seed = 13};
+inline constexpr std::size_t kBuffersInUse = 1040;
+
+// As a program sizes a segment: by what its structures ask for.
+inline Segment::Config segment_config() {
+  return {*Table::bytes(kTable) + *BufferPool::bytes(kPool) + 2 * kAlignment, 2};
+}
+
+// The table is full, with the entries from kFirstEntry on. All earlier ones have been through it.
+inline constexpr std::uint32_t kEntries = kTable.capacity, kFirstEntry = 10 * kEntries;
+
+// Half of the tags form a run, a quarter are scattered, and the rest are relations of one block.
+constexpr Tag key(std::uint32_t entry) {
+  return entry % 2 == 0   ? Tag{1, 2, 3, 0, entry / 2}
+         : entry % 4 == 1 ? Tag{1, 2, 4, 1, entry * 2654435761U}
+                          : Tag{1, 2, 100 + entry, 0, 0};
+}
+// Distinct, and far above the capacity.
+constexpr BufferId id(std::uint32_t entry) { return static_cast<BufferId>(entry * 99991); }
+
+// Three times the pool's size has been read. Then the first kDirtyBlocks were filled with
+// changed(), by a client with a log hook.
+inline constexpr Tag kFork{1, 2, 5, 0, 0};
+inline constexpr std::uint32_t kBlocks = 3 * kPool.buffers, kDirtyBlocks = 50;
+constexpr std::uint64_t log_position(std::uint32_t block) { return (1ULL << 40) + block; }
+
+// A storage that needs no files: a block that was never written is filled with flushed().
+struct Disk {
+  static std::size_t page_size() { return kPageSize; }
+  Status read(const Tag& tag, std::span<std::byte> page) {
+    ++reads;
+    const auto found = written.find(tag.block);
+    std::ranges::fill(page, found != written.end() ? found->second : flushed(tag.block));
+    return Status::ok;
+  }
+  Status write(const Tag& tag, std::span<const std::byte> page) {
+    written[tag.block] = page.back();
+    return Status::ok;
+  }
+  static Result<std::uint32_t> size(const Tag&) { return kBlocks; }
+  static Status drop(const Range&) { return Status::read_only; }
+  static Status sync() { return Status::ok; }
+
+  std::size_t reads = 0;
+  std::map<std::uint32_t, std::byte> written;
+};
+
+}  // namespace aged
 }  // namespace bufmap::test::sample

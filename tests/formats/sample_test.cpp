@@ -1,29 +1,24 @@
-// Everything that release 0.1.0 stored opens whole. The files in 0.1.0 never change.
+// Everything that a release stored opens whole. The files in a release's folder never change.
 #include "formats/sample.hpp"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
-#include <iterator>
 #include <shared_mutex>
 #include <string>
 
-#include "support/files.hpp"
+#include "formats/sample_copy.hpp"
+#include "formats/table_checks.hpp"
 #include "support/printers.hpp"
 #include "support/shared_memory.hpp"
 
 namespace bufmap::test::sample {
 namespace {
 
-bool is_filled(std::span<const std::byte> data, std::byte value) {
-  return !data.empty() && std::ranges::all_of(data, [&](std::byte b) { return b == value; });
-}
-
-// Opens a copy of the sample, as if that had been written where the copy is.
-class Release1 : public testing::Test {
+class Sample : public SampleTest {
  protected:
+  Sample() : SampleTest("segment") {}
+
   void TearDown() override {
     EXPECT_EQ(segment.stats()->regions, kRegions) << "a region was made anew";
   }
@@ -54,45 +49,31 @@ class Release1 : public testing::Test {
     }
   }
 
-  const TempDirectory directory;
-  const std::string home = std::filesystem::canonical(directory.c_str());
   const std::string relations = home + "/relations", slru = home + "/slru",
                     subtrans = home + "/subtrans";
-  Segment segment = open_copy();
-
- private:
-  Segment open_copy() const {
-    std::filesystem::copy(BUFMAP_STORED "/0.1.0", home, std::filesystem::copy_options::recursive);
-    const std::string path = home + "/segment";
-    std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
-    const std::string bytes(std::istreambuf_iterator<char>(file), {});
-    for (const std::string name : {"/slru", "/subtrans"}) {
-      const std::string old_path = kHome + name;
-      std::string new_path = home + name;
-      new_path.resize(std::max(new_path.size(), old_path.size()));
-      file.seekp(static_cast<std::streamoff>(bytes.find(old_path))) << new_path;
-    }
-    EXPECT_TRUE(file.flush());
-    return *Segment::open(SegmentName::file(path.c_str()));
-  }
 };
 
-TEST_F(Release1, TheTableHasItsEntriesAndItsRoom) {
-  const Table table = *segment.place<Table>("table", kTable);
-  EXPECT_EQ(table.config(), kTable);
-  Table::Client client = *table.attach();
+INSTANTIATE_TEST_SUITE_P(Of, Sample,
+                         testing::Values(Way{"0.1.0", Reach::open}, Way{"0.1.0", Reach::place},
+                                         Way{"0.2.0", Reach::open}, Way{"0.2.0", Reach::place},
+                                         Way{"0.2.0", Reach::place_in_a_copy}),
+                         name_of);
+
+TEST_P(Sample, TheTableHasItsEntriesAndTakesMore) {
+  Entries stored;
   for (std::uint32_t i = 0; i < kTable.capacity; ++i) {
-    const auto id = static_cast<BufferId>(i);
-    EXPECT_EQ(*client.insert(key(i), id), is_erased(i) ? std::nullopt : std::optional(id));
+    if (!is_erased(i)) {
+      stored.push_back({key(i), static_cast<BufferId>(i)});
+    }
   }
-  EXPECT_EQ(table.stats().size, kTable.capacity);
-  EXPECT_EQ(table.check(), Status::ok);
+  expect_working_table(segment, reach<Table>("table", kTable), kTable, stored);
 }
 
-TEST_F(Release1, ThePoolKeepsItsDirtyPagesAndWritesThem) {
+TEST_P(Sample, ThePoolKeepsItsDirtyPagesAndWritesThem) {
   {
     const FileStorage files = *FileStorage::open(relations.c_str(), kPageSize);
-    const BufferPool pool = *segment.place<BufferPool>("pool", kPool);
+    const BufferPool pool = reach<BufferPool>("pool", kPool);
+    EXPECT_EQ(pool.config(), kPool);
     EXPECT_EQ(pool.stats().dirty, std::size(kForks) * kDirtyBlocks);
     BufferPool::Client client = *pool.attach(files);
     expect_pages(client, kDirtyBlocks);
@@ -103,41 +84,33 @@ TEST_F(Release1, ThePoolKeepsItsDirtyPagesAndWritesThem) {
   expect_stored_pages(kDirtyBlocks);
 }
 
-TEST_F(Release1, ThePoolIsFoundWithoutItsConfig) {
-  const FileStorage files = *FileStorage::open(relations.c_str(), kPageSize);
-  const BufferPool pool = *segment.find<BufferPool>("pool");
-  EXPECT_EQ(pool.config().buffers, kPool.buffers);
-  BufferPool::Client client = *pool.attach(files);
-  expect_pages(client, kDirtyBlocks);
-}
+TEST_P(Sample, TheStorageDirectoryOpensAlone) { expect_stored_pages(0); }
 
-TEST_F(Release1, TheStorageDirectoryOpensAlone) { expect_stored_pages(0); }
-
-TEST_F(Release1, TheSlruKeepsItsDirtyPageAndItsLsn) {
+TEST_P(Sample, TheSlruKeepsItsDirtyPageAndItsLsn) {
   std::uint64_t durable = 0;
   const auto flush_log = [](void* context, std::uint64_t lsn) {
     *static_cast<std::uint64_t*>(context) = lsn;
     return 0;
   };
   Slru::Client client =
-      *segment.place<Slru>("slru", {slru.c_str(), 8, kPageSize})->attach(flush_log, &durable);
+      *reach<Slru>("slru", {slru.c_str(), 8, kPageSize}).attach(flush_log, &durable);
   expect_log(client, true);
   EXPECT_EQ(client.flush(), Status::ok);
   EXPECT_EQ(client.stats().writes, 1U);
   EXPECT_EQ(durable, kDirtyLsn);
 }
 
-TEST_F(Release1, TheSlruDirectoryOpensAlone) {
+TEST_P(Sample, TheSlruDirectoryOpensAlone) {
   Placed<Slru> fresh({slru.c_str(), 8, kPageSize});
   Slru::Client client = *fresh->attach();
   expect_log(client, false);
 }
 
-TEST_F(Release1, TransactionsGoOnFromTheLastXid) {
-  const SubtransMap parents = *segment.place<SubtransMap>("subtrans", {subtrans.c_str(), 8});
+TEST_P(Sample, TransactionsGoOnFromTheLastXid) {
+  const SubtransMap parents = reach<SubtransMap>("subtrans", {subtrans.c_str(), 8});
   EXPECT_EQ(*parents.attach()->topmost(kInnermostXid, kFirstXid), kTopXid);
 
-  const ProcArray procs = *segment.place<ProcArray>("procs", kProcs);
+  const ProcArray procs = reach<ProcArray>("procs", kProcs);
   EXPECT_EQ(procs.config().max_xid_age, kProcs.max_xid_age);
   ProcArray::Client backend = *procs.join(&parents);
   Snapshot snapshot;
@@ -147,19 +120,18 @@ TEST_F(Release1, TransactionsGoOnFromTheLastXid) {
   EXPECT_EQ(*backend.assign_xid(), kInnermostXid + 1);
 }
 
-TEST_F(Release1, TheHazardDomainAndTheScalableLockTakeClients) {
+TEST_P(Sample, TheHazardDomainAndTheScalableLockTakeClients) {
   int reclaimed = 0;
   const auto reclaim = [](void* context, std::uint64_t) { ++*static_cast<int*>(context); };
-  HazardDomain::Client client =
-      *segment.place<HazardDomain>("hazards", {3})->attach(reclaim, &reclaimed);
+  HazardDomain::Client client = *reach<HazardDomain>("hazards", {3}).attach(reclaim, &reclaimed);
   EXPECT_EQ(client.retire(1), Status::ok);
   client.collect();
   EXPECT_EQ(reclaimed, 1);
-  EXPECT_TRUE(segment.place<ScalableLWLock>("lock", {3})->attach()->try_lock());
+  EXPECT_TRUE(reach<ScalableLWLock>("lock", {3}).attach()->try_lock());
 }
 
-TEST_F(Release1, TheHeapKeepsItsBlocksAndLocksStayHeld) {
-  const Heap heap = *segment.place<Heap>("heap", kHeap);
+TEST_P(Sample, TheHeapKeepsItsBlocksAndLocksStayHeld) {
+  const Heap heap = reach<Heap>("heap", kHeap);
   Root& root = *reinterpret_cast<Root*>(segment.region("root", sizeof(Root))->data());
   EXPECT_EQ(heap.stats().blocks, 4U);
   root.numbers->push_back(11);
@@ -178,7 +150,7 @@ TEST_F(Release1, TheHeapKeepsItsBlocksAndLocksStayHeld) {
   EXPECT_EQ(root.write_locked.wait_for_variable(root.progress, 0), 42U);
 }
 
-TEST_F(Release1, AnotherConfigStillMismatches) {
+TEST_P(Sample, AnotherConfigStillMismatches) {
   Table::Config table = kTable;
   ++table.seed;
   EXPECT_EQ(segment.place<Table>("table", table).status(), Status::region_mismatch);
@@ -186,6 +158,13 @@ TEST_F(Release1, AnotherConfigStillMismatches) {
   ++pool.hot_after;
   EXPECT_EQ(segment.place<BufferPool>("pool", pool).status(), Status::region_mismatch);
   EXPECT_EQ(segment.place<ScalableLWLock>("hazards", {3}).status(), Status::region_mismatch);
+}
+
+TEST(Copied, AnSlruKnowsThatItHasMoved) {
+  const bench::TempDirectory directory;
+  copy_sample({"0.2.0", Reach::place_in_a_copy}, directory.c_str());
+  const Segment segment = *Segment::open(SegmentName::file((directory / "segment").c_str()));
+  EXPECT_EQ(segment.find<Slru>("slru")->attach().status(), Status::moved);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Writes a sample of every stored format into sample::kHome, which must not exist.
 //
-// The folder 0.1.0 holds what this program wrote when linked with that release. Its result files
-// came from that release's `bufmap-bench table`.
+// Each release's folder holds what this program wrote when linked with that release. Its result
+// files came from that release's `bufmap-bench`, and give their own arguments.
 #include <unistd.h>
 
 #include <algorithm>
@@ -108,6 +108,48 @@ void write_all() {
   write_root(segment);
 }
 
+void age_table(Segment& segment) {
+  Table::Client table = *segment.place<Table>("table", aged::kTable)->attach();
+  for (std::uint32_t first = 0; first <= aged::kFirstEntry; first += aged::kEntries) {
+    for (std::uint32_t i = 0; i < aged::kEntries; ++i) {
+      // The stride has no factor in common with kEntries, and differs for each generation.
+      const std::uint32_t entry = first + i * (first / 100 + 7) % aged::kEntries;
+      if (first != 0) {
+        table.erase(aged::key(entry - aged::kEntries));
+      }
+      require(table.insert(aged::key(entry), aged::id(entry)).status());
+    }
+  }
+}
+
+void age_pool(Segment& segment) {
+  aged::Disk disk;
+  BufferPool::Client pool =
+      *segment.place<BufferPool>("pool", aged::kPool)->attach(make_storage(disk));
+  PoolHooks hooks{};
+  hooks.flush_log = [](void*, std::uint64_t) { return 0; };
+  require(pool.set_hooks(hooks));
+  require(pool.resize(aged::kBuffersInUse));
+  for (std::uint32_t block = 0; block < aged::kBlocks; ++block) {
+    for (const std::uint32_t read : {block, block / 2, block / 16}) {
+      require(pool.get_shared(page_of(aged::kFork, read)).status());
+    }
+  }
+  std::vector<BufferPool::Page> pinned(aged::kDirtyBlocks);
+  require(pool.get_range(aged::kFork, pinned));
+  for (BufferPool::Page& page : pinned) {
+    page.lock();
+    std::ranges::fill(page.modify(), changed(page.tag().block));
+    page.set_log_position(aged::log_position(page.tag().block));
+  }
+}
+
+void write_aged() {
+  Segment segment = *Segment::create(SegmentName::file("aged.segment"), aged::segment_config());
+  age_table(segment);
+  age_pool(segment);
+}
+
 }  // namespace
 }  // namespace bufmap::test::sample
 
@@ -119,4 +161,5 @@ int main() {
     return 1;
   }
   bufmap::test::sample::write_all();
+  bufmap::test::sample::write_aged();
 }

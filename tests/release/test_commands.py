@@ -1,4 +1,4 @@
-"""The commands keep the options of release 0.1.0, and read the results that it wrote."""
+"""The commands keep the options of release 0.2.0, and read what each release wrote."""
 
 import os
 import re
@@ -11,7 +11,10 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TREE = Path(os.environ["BENCH_TREE"])
 BENCH = TREE / "bin" / "bufmap-bench"
-RESULTS = ROOT / "tests" / "formats" / "0.1.0"
+STORED = ROOT / "tests" / "formats"
+# Each release's results, with a row of their matrix, a contender and one of bufmap's rates.
+RESULTS = [("0.1.0/table", r"uniform 1K.*1\.39", "dynahash128", "45.5M"),
+           ("0.2.0/pool", r"dependent 1K aged.*48\.4M.*3\.54.*0\.26", "partitioned", "53.9M")]
 
 EVERY_SUITE = "--quick --out --clients --seconds --rounds --contenders"
 # The options of each suite, and the values that they list.
@@ -64,17 +67,19 @@ def test_dev_keeps_its_kinds_and_suites() -> None:
     assert not missing_from_help(" ".join(["peers", *SUITES]), ROOT / "dev", "bench")
 
 
-@pytest.mark.parametrize("name", ["table.json", "table.jsonl"])
-def test_released_results_are_read(name: str) -> None:
-    assert re.search(r"uniform 1K.*1\.39", output_of(BENCH, "matrix", RESULTS / name))
-    assert "dynahash128" in output_of(BENCH, "compare", RESULTS / name, RESULTS / "table.json")
+@pytest.mark.parametrize("kind", ["json", "jsonl"])
+@pytest.mark.parametrize("name, row, contender, rate", RESULTS)
+def test_released_results_are_read(name: str, row: str, contender: str, rate: str, kind: str,
+                                   tmp_path: Path) -> None:
+    results = STORED / f"{name}.{kind}"
+    assert re.search(row, output_of(BENCH, "matrix", results))
+    assert contender in output_of(BENCH, "compare", results, STORED / f"{name}.json")
+    if kind == "json":  # Plots take seconds to draw.
+        assert rate in output_of(BENCH, "report", results, "--out", tmp_path)
+        assert (tmp_path / "report.html").is_file()
 
 
-def test_a_released_result_gives_a_report(tmp_path: Path) -> None:
-    assert "45.5M" in output_of(BENCH, "report", RESULTS / "table.json", "--out", tmp_path)
-    assert (tmp_path / "report.html").is_file()
-
-
-def test_inspect_reads_a_released_segment() -> None:
-    report = output_of(os.environ["INSPECT"], "--file", RESULTS / "segment")
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_inspect_reads_a_released_segment(release: str) -> None:
+    report = output_of(os.environ["INSPECT"], "--file", STORED / release / "segment")
     assert "56 of 64" in report and "in 4 blocks" in report
