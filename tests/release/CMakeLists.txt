@@ -1,11 +1,11 @@
-# Programs written against release 0.1.0. They must keep building and passing as they are: a later
-# release adds programs of its own. Like a user's project, this one also builds on its own against
-# an installed bufmap, which is how it is checked against the release itself.
+# Programs that follow the manual of release 0.2.0. They must keep building and passing, and change
+# only by an upgrade step in docs/changelog.md. Like a user's project, this one also builds on its
+# own against an installed bufmap, which is how it is checked against the release itself.
 cmake_minimum_required(VERSION 3.22)
 project(bufmap_release C CXX)
 
 if(NOT TARGET bufmap::bufmap)
-  find_package(bufmap 0.1 REQUIRED OPTIONAL_COMPONENTS numa)
+  find_package(bufmap 0.2 REQUIRED OPTIONAL_COMPONENTS numa uring)
 endif()
 enable_testing()
 
@@ -22,9 +22,15 @@ endfunction()
 
 release_program(c bufmap::bufmap c_program.c layout.c)
 release_program(cpp bufmap::bufmap cpp_program.cpp)
-if(bufmap_VERSION VERSION_GREATER_EQUAL 0.2)
-  release_program(c_version bufmap::bufmap c_version.c)
-  target_compile_definitions(release_c_version PRIVATE PACKAGE_VERSION="${bufmap_VERSION}")
+release_program(c_pool bufmap::bufmap c_pool.c)
+release_program(cpp_pool bufmap::bufmap cpp_pool.cpp)
+release_program(c_version bufmap::bufmap c_version.c)
+target_compile_definitions(release_c_version PRIVATE PACKAGE_VERSION="${bufmap_VERSION}")
+if(TARGET bufmap::uring)
+  foreach(target release_c_pool release_cpp_pool)
+    target_link_libraries(${target} PRIVATE bufmap::uring)
+    target_compile_definitions(${target} PRIVATE WITH_URING)
+  endforeach()
 endif()
 if(TARGET bufmap::numa)
   release_program(c_numa bufmap::numa c_numa.c)

@@ -1,4 +1,5 @@
-/* Calls every function of the released C API. It works in the current directory, which is empty. */
+/* With c_pool.c, this calls every function of the released C API. It works in the current
+ * directory, which is empty. */
 #include <bufmap/bufmap.h>
 
 #include <string.h>
@@ -88,6 +89,11 @@ static void use_table(void) {
   CHECK(bufmap_insert(client, &tags[0], 11) == 10 && bufmap_lookup(client, &tags[0]) == 10);
   bufmap_lookup_batch(client, tags, 2, buffers);
   CHECK(buffers[0] == 10 && buffers[1] == BUFMAP_NONE);
+  bufmap_lookup_hint_batch(client, tags, 1, buffers);
+  CHECK(buffers[0] == 10 && bufmap_lookup_hint(client, &tags[0]) == 10);
+  CHECK(bufmap_replace(client, &tags[0], 10, 12) == 10);
+  CHECK(bufmap_replace(client, &tags[0], 10, 13) == 12);
+  CHECK(bufmap_replace(client, &tags[0], 12, 10) == 12);
   CHECK(bufmap_insert(client, &tags[1], 20) == BUFMAP_NONE);
   OK(bufmap_visit(client, visitor, &sum));
   OK(bufmap_table_get_stats(room, bytes, &stats));
@@ -228,7 +234,7 @@ static void use_pool(void) {
   bufmap_storage files;
   OK(bufmap_file_storage_open("relations", PAGE, &files));
   use_pool_on(&files);
-  /* A host's storage has only the released functions. */
+  /* A host's storage needs only these five functions. */
   const bufmap_storage own = {.context = files.context,
                               .page_size = files.page_size,
                               .read = files.read,
@@ -255,6 +261,7 @@ static void use_slru(void) {
   uint64_t durable = 0;
   const void* shared;
   void* data;
+  char first;
 
   OK(bufmap_slru_create(room, bytes, "slru", 8, &options));
   OK(bufmap_slru_attach(room, bytes, hook, &durable, &client));
@@ -269,6 +276,8 @@ static void use_slru(void) {
   OK(bufmap_slru_read_shared(client, 1, &shared));
   CHECK(*(const char*)shared == 'x' && durable == 9);
   bufmap_slru_release(client);
+  OK(bufmap_slru_read(client, 1, 0, &first, 1));
+  CHECK(first == 'x' && bufmap_slru_recover(client) == BUFMAP_OK);
   CHECK(bufmap_slru_get_stats(client, &stats) == BUFMAP_OK && stats.writes == 1);
   OK(bufmap_slru_truncate(client, BUFMAP_SLRU_SEGMENT_PAGES));
   CHECK(bufmap_slru_read_shared(client, 1, &shared) == BUFMAP_E_NO_SUCH_PAGE);
@@ -287,6 +296,7 @@ static void use_subtrans(void) {
   CHECK(bufmap_subtrans_parent(client, 12, &xid) == BUFMAP_OK && xid == 11);
   CHECK(bufmap_subtrans_topmost(client, 12, BUFMAP_FIRST_XID, &xid) == BUFMAP_OK && xid == 10);
   OK(bufmap_subtrans_truncate(client, 10));
+  OK(bufmap_subtrans_recover(client));
   bufmap_subtrans_detach(client);
 }
 
@@ -342,6 +352,7 @@ int main(void) {
   use_slru();
   use_subtrans();
   use_procarray();
+  CHECK(bufmap_declare_dead(bufmap_process_id()) == BUFMAP_E_BAD_PROCESS);
   CHECK(bufmap_segment_list(segment, NULL, 0) == 8);
   bufmap_segment_close(segment);
   return 0;

@@ -1,4 +1,4 @@
-/* The headers, the library and the CMake package give one version. The calls came with 0.2.0. */
+/* The headers, the library and the CMake package give one version. */
 #include <bufmap/bufmap.h>
 
 #include <string.h>

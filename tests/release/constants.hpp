@@ -10,7 +10,10 @@
 #include <bufmap/memory.hpp>
 #include <bufmap/offset_ptr.hpp>
 #include <bufmap/pool.hpp>
+#include <bufmap/pool_io.hpp>
 #include <bufmap/procarray.hpp>
+#include <bufmap/process.hpp>
+#include <bufmap/read_stream.hpp>
 #include <bufmap/scalable_lwlock.hpp>
 #include <bufmap/segment.hpp>
 #include <bufmap/slru.hpp>
@@ -87,6 +90,20 @@ static_assert(Status::no_transaction == Status{-76});
 static_assert(Status::bad_xid == Status{-77});
 static_assert(Status::xid_wraparound == Status{-78});
 static_assert(Status::no_parent_map == Status{-79});
+static_assert(Status::inherited == Status{-17});
+static_assert(Status::busy == Status{-18});
+static_assert(Status::bad_process == Status{-19});
+static_assert(Status::in_use == Status{-80});
+static_assert(Status::read_only == Status{-81});
+static_assert(Status::stale == Status{-82});
+static_assert(Status::moved == Status{-83});
+static_assert(Status::no_direct_io == Status{-84});
+static_assert(Status::uring_unavailable == Status{-85});
+static_assert(Status::timed_out == Status{-90});
+static_assert(Status::page_changed == Status{-91});
+static_assert(Status::not_cached == Status{-92});
+static_assert(Status::bad_page == Status{-93});
+static_assert(Status::missing_hook == Status{-94});
 
 static_assert(kAlignment == 128 && kNoXid == 0 && kFirstXid == 3);
 static_assert(Table::kMaxCapacity == 3 << 27 && Table::kMaxClients == 1 << 18);
@@ -97,6 +114,7 @@ static_assert(Heap::kMaxCapacity == 1ULL << 40 && Heap::kMaxAlignment == 4096 &&
 static_assert(HeldLocks::kMaxLocks == 200 && ScalableLWLock::kMaxClients == 1 << 18);
 static_assert(BufferPool::kMaxPins == 1 << 21 && BufferPool::kMaxHotAfter == 1023 &&
               BufferPool::kNeverHot == UINT32_MAX);
+static_assert(BufferPool::ReadStream::kMaxDepth == 64);
 static_assert(ProcArray::kMaxClients == 1 << 18 && ProcArray::kMaxCachedSubxids == 255 &&
               ProcArray::kMaxXidAge == (1ULL << 31) - 1024);
 static_assert(Slru::kMaxBuffers == 1 << 20 && Slru::kMaxPage == UINT64_MAX - 1 &&
@@ -119,6 +137,10 @@ static_assert(same_as<Table::Stats, bufmap_table_stats> &&
               same_as<Segment::Stats, bufmap_segment_stats> &&
               same_as<BufferPool::Stats, bufmap_pool_stats> &&
               same_as<Slru::Stats, bufmap_slru_stats>);
+static_assert(same_as<BufferPool::Counters, bufmap_pool_counters> &&
+              same_as<BufferPool::CachedPage, bufmap_cached_page> &&
+              same_as<PoolHooks, bufmap_pool_hooks> &&
+              same_as<StorageExtensions, bufmap_storage_extensions>);
 static_assert(same_as<HazardDomain::Object, std::uint64_t> &&
               same_as<HazardDomain::Reclaimer, void (*)(void*, std::uint64_t)> &&
               same_as<Slru::LogHook, int (*)(void*, std::uint64_t)>);
@@ -143,7 +165,8 @@ constexpr bool kAreMovable = ((std::movable<T> && std::is_nothrow_move_construct
 static_assert(kAreMovable<Segment, FileStorage, Snapshot, Table::Client, HazardDomain::Client,
                           HazardDomain::Guard, ScalableLWLock::Client, BufferPool::Client,
                           BufferPool::Page, ProcArray::Client, Slru::Client, Slru::SharedPage,
-                          Slru::ExclusivePage, SubtransMap::Client>);
+                          Slru::ExclusivePage, SubtransMap::Client, BufferPool::View,
+                          BufferPool::Checkpoint, BufferPool::ReadStream>);
 
 // Each Config keeps the names, the order and the defaults of its fields.
 static_assert(Table::Config{1, 2, 3} == Table::Config{.capacity = 1, .max_clients = 2, .seed = 3});
@@ -168,6 +191,10 @@ static_assert(*kSlru.directory == 'd' && kSlru.buffers == 1 && kSlru.page_size =
 
 constexpr SubtransMap::Config kSubtrans{"d", 1};
 static_assert(*kSubtrans.directory == 'd' && kSubtrans.buffers == 1);
+
+constexpr FileStorageOptions kFiles{1, true, false}, kUsualFiles;
+static_assert(kFiles.open_files == 1 && kFiles.direct_io && !kFiles.read_only &&
+              kUsualFiles.open_files == 64 && !kUsualFiles.direct_io && !kUsualFiles.read_only);
 
 constexpr Segment::Config kSegment{1, 2};
 static_assert(kSegment.capacity == 1 && kSegment.max_regions == 2 &&

@@ -1,4 +1,5 @@
-// Calls every function of the released C++ API. It works in the current directory, which is empty.
+// With cpp_pool.cpp, this calls every function of the released C++ API. It works in the current
+// directory, which is empty.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -115,6 +116,10 @@ void use_table(Segment& segment) {
   CHECK(*client.insert(tags[0], 10) == std::nullopt && *client.insert(tags[0], 11) == 10);
   OK(client.lookup_batch(tags, buffers));
   CHECK(client.lookup(tags[0]) == 10 && buffers[0] == 10 && buffers[1] == BUFMAP_NONE);
+  OK(client.lookup_hint_batch(std::span(tags).first(1), buffers));
+  CHECK(buffers[0] == 10 && std::as_const(client).lookup_hint(tags[0]) == 10);
+  CHECK(*client.replace(tags[0], 10, 12) == 10 && *client.replace(tags[0], 10, 13) == 12);
+  CHECK(*client.replace(tags[0], 12, 10) == 12);
   OK(client.insert(tags[1], 20).status());
   client.visit([&](const Tag&, BufferId buffer) { sum += buffer; });
   client.visit([&](const Tag&, BufferId) { return ++sum == 0; });
@@ -186,7 +191,7 @@ void use_locks(Segment& segment) {
   CHECK(client.mode() == LockMode::none);
 }
 
-// A host's storage of one fork, which has only the released functions.
+// A host's storage of one fork, with only the five functions that it needs.
 class OneFork {
  public:
   std::size_t page_size() const { return kPage; }
@@ -260,6 +265,9 @@ void use_slru(Segment& segment) {
   OK(client.write_back(1));
   OK(client.flush());
   CHECK(client.read_shared(1)->data()[0] == std::byte{7});
+  std::byte first[1];
+  OK(client.read(1, 0, first));
+  CHECK(first[0] == std::byte{7} && client.recover() == Status::ok);
   OK(client.truncate(Slru::kSegmentPages));
   CHECK(client.read_shared(1).status() == Status::no_such_page && client.stats().writes == 1);
 }
@@ -273,6 +281,7 @@ void use_transactions(Segment& segment) {
   OK(map.set_parent(11, 10));
   CHECK(*map.parent(11) == 10 && *map.topmost(11, kFirstXid) == 10);
   OK(map.truncate(10));
+  OK(map.recover());
 
   const ProcArray procs = place_every_way<ProcArray>(segment, "procs", {2, 100});
   ProcArray::Client writer = *procs.join(&parents), reader = *procs.join();
@@ -296,6 +305,7 @@ void use_transactions(Segment& segment) {
   OK(reader.abort());
   CHECK(procs.oldest_xmin() == 102 && procs.cached_oldest_xmin() == 102);
   CHECK(procs.oldest_xid_in_use() == 102 && procs.next_xid() == 102 && procs.recover() == 0);
+  OK(procs.check());
 }
 
 }  // namespace
@@ -315,4 +325,5 @@ int main() {
   OK(FileStorage::open("usual").status());
   use_slru(segment);
   use_transactions(segment);
+  CHECK(declare_dead(process_id()) == Status::bad_process);
 }

@@ -23,15 +23,18 @@ SUITES = {
     "coherence": "--processes --loads --layouts --entries --placement compact cores scatter "
                  "--within-node --across-nodes --other-work --accesses --checks here published",
     "locks": "--processes --writers --inside --outside",
-    "pgbench": "--baseline --candidate --workload --scale --set",
+    "pgbench": "--baseline --candidate --control --workload --scale --set",
+    "pool": "--processes --loads dependent independent zipf hot evicting --sizes --states fresh "
+            "aged --pages small huge --page-size --max-clients --traces scan",
     "postgres": "--entries --server",
     "slru": "--processes --buffers --loads hits working_set subtrans multixact",
     "snapshots": "--processes --idle --backends",
-    "table": "--processes --loads uniform dependent zipf hot misses batch mixed churn idle --sizes "
-             "--traces select_only read_write ddl --aged --pages small huge",
+    "storage": "--bytes --depths --directory",
+    "table": "--processes --loads uniform dependent zipf hot misses batch hint hint_batch mixed "
+             "churn idle --sizes --traces select_only read_write ddl --aged --pages small huge",
     "tps": "--processes --placement cores compact scatter none --layout --memory interleave "
            "first_touch --presets power8_8gb power8_16gb lwlock read_write --load select_only "
-           "--scale --pool-size --work --files --small-pages",
+           "--scale --pool-size --work --files --small-pages --cleaner --published",
 }
 
 
@@ -56,14 +59,14 @@ def test_a_suite_keeps_its_options(suite: str) -> None:
 def test_the_other_commands_keep_their_options() -> None:
     assert not missing_from_help("--out --rates-only", BENCH, "report")
     assert not missing_from_help("--clients --counter", BENCH, "matrix")
-    assert not missing_from_help("-f --file -r --region --version", os.environ["INSPECT"])
-    assert not missing_from_help("--dry-run --revert --checksums --reviewed",
+    assert not missing_from_help("-f --file -r --region -p --pages --version", os.environ["INSPECT"])
+    assert not missing_from_help("--dry-run --revert --checksums --reviewed --table-only",
                                  sys.executable, "-B", ROOT / "src/postgres/patch.py")
 
 
 def test_dev_keeps_its_kinds_and_suites() -> None:
     assert not missing_from_help("test bench docs lint --fix release tsan asan power8 arm64 faults "
-                                 "fuzz model package postgres soak", ROOT / "dev")
+                                 "fuzz guest model odr package postgres soak", ROOT / "dev")
     assert not missing_from_help(" ".join(["peers", *SUITES]), ROOT / "dev", "bench")
 
 

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(consumer C CXX)
 
-find_package(bufmap 0.1 REQUIRED COMPONENTS numa uring)
+find_package(bufmap 0.2 REQUIRED COMPONENTS numa uring)
 enable_testing()
 add_subdirectory(../../../docs/examples examples)
 
