@@ -134,10 +134,8 @@ class FileStorage {
  public:
   /// Creates the directory (not its parents) if it is missing. Fails with Status::file_format if it
   /// was made with another page size or format version.
-  BUFMAP_API static Result<FileStorage> open(const char* directory,
-                                             std::size_t page_size = 8192) noexcept;
-  BUFMAP_API static Result<FileStorage> open(const char* directory, std::size_t page_size,
-                                             const FileStorageOptions& options) noexcept;
+  BUFMAP_API static Result<FileStorage> open(const char* directory, std::size_t page_size = 8192,
+                                             const FileStorageOptions& options = {}) noexcept;
 
   FileStorage(FileStorage&& other) noexcept : storage_(std::exchange(other.storage_, {})) {}
   FileStorage& operator=(FileStorage other) noexcept {

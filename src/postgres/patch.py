@@ -21,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 BACKEND = Path("src/backend")
 BUFFER = BACKEND / "storage/buffer"
 TABLE_SOURCE, PIN_SOURCE = "bufmap_table.c", "bufmap_pin.h"
-TABLE_MAJORS = PIN_MAJORS = range(15, 20)
+MAJORS = range(15, 20)
 MESON_MAJORS = range(16, 20)
 SHIPPED_REVIEWS, REVIEW_FORMAT = HERE / "reviewed.json", 1
 
@@ -103,7 +103,7 @@ def major_version(tree: Path) -> int:
     match = re.search(r"^AC_INIT\W+PostgreSQL\W+(\d+)", read(tree / "configure.ac"), re.M)
     if not match:
         raise Misfit("configure.ac names no PostgreSQL version")
-    if int(match[1]) not in TABLE_MAJORS:
+    if int(match[1]) not in MAJORS:
         raise Misfit(f"this is PostgreSQL {match[1]}, and bufmap supports 15 to 19")
     return int(match[1])
 
@@ -141,20 +141,20 @@ def build_lines(major: int) -> dict[Path, str]:
     return lines
 
 
-def patch_buf_table(source: str, major: int = 17) -> str:
+def patch_buf_table(source: str, major: int) -> str:
     if differing := sorted(set(functions_in(source)) ^ table_functions(major)):
         raise Misfit("buf_table.c does not define exactly the functions that bufmap replaces; "
                      f"it differs in {', '.join(differing)}")
     return c_block(f'#include "{TABLE_SOURCE}"\n#if 0\n') + source + c_block("#endif\n")
 
 
-def checksums(functions: dict[str, Function], major: int = 17) -> dict[str, str]:
+def checksums(functions: dict[str, Function], major: int) -> dict[str, str]:
     if missing := [name for name in reviewed_functions(major) if name not in functions]:
         raise Misfit(f"bufmgr.c does not define {', '.join(missing)}")
     return {name: functions[name].checksum for name in reviewed_functions(major)}
 
 
-def load_reviews(path: Path, major: Optional[int] = None) -> list[dict[str, str]]:
+def load_reviews(path: Path, major: int) -> list[dict[str, str]]:
     """Leaves out those that are named for another major version."""
     other = re.compile(rf"PostgreSQL (?!{major}(?!\d))\d")
     try:
@@ -162,7 +162,7 @@ def load_reviews(path: Path, major: Optional[int] = None) -> list[dict[str, str]
         if document["format"] != REVIEW_FORMAT:
             raise Misfit(f"{path} has format {document['format']!r}, not {REVIEW_FORMAT}")
         return [dict(review) for name, review in document["reviewed"].items()
-                if major is None or not other.match(name)]
+                if not other.match(name)]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Misfit(f"{path} is not a file that --checksums printed "
                      f"({type(error).__name__}: {error})") from error
@@ -187,7 +187,7 @@ def mapping_places(source: str, functions: dict[str, Function]) -> set[str]:
     return places
 
 
-def patch_bufmgr(source: str, reviews: list[dict[str, str]], major: int = 17) -> str:
+def patch_bufmgr(source: str, reviews: list[dict[str, str]], major: int) -> str:
     functions = functions_in(source)
     if changed := unreviewed(functions, reviews, major):
         raise Misfit(f"bufmgr.c has unreviewed code in {', '.join(changed)}. For the unlocked pin, "

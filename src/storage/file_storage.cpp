@@ -149,10 +149,6 @@ void close_file_storage(Storage& storage) noexcept {
 
 }  // namespace detail
 
-Result<FileStorage> FileStorage::open(const char* directory, std::size_t page_size) noexcept {
-  return open(directory, page_size, {});
-}
-
 Result<FileStorage> FileStorage::open(const char* directory, std::size_t page_size,
                                       const FileStorageOptions& options) noexcept {
   const Result<Storage> storage = detail::open_file_storage(directory, page_size, options);

@@ -1,7 +1,8 @@
 // Writes a sample of every stored format into sample::kHome, which must not exist.
 //
 // Each release's folder holds what this program wrote when linked with that release. Its result
-// files came from that release's `bufmap-bench`, and give their own arguments.
+// files came from that release's `bufmap-bench`, and give their own arguments. `reviewed.json` is
+// what its `patch.py --checksums` printed for the made-up tree of tests/postgres/test_patch.py.
 #include <unistd.h>
 
 #include <algorithm>

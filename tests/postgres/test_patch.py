@@ -193,7 +193,7 @@ def test_reads_checksums_that_another_editor_saved(tree, mark, encoding):
 
 
 def test_checksums_that_the_first_release_printed_are_enough(tree):
-    review, = patch.load_reviews(tree.reviewed)
+    review, = patch.load_reviews(tree.reviewed, 17)
     names = ("BufferAlloc", "InvalidateBuffer", "InvalidateVictimBuffer", "PinBuffer",
              "UnpinBufferNoOwner", "ForgetPrivateRefCountEntry", "WaitBufHdrUnlocked")
     tree.reviewed.write_text(json.dumps(
@@ -203,12 +203,17 @@ def test_checksums_that_the_first_release_printed_are_enough(tree):
     tree.expect_refusal("unreviewed code in InvalidateBuffer")
 
 
+def test_checksums_that_the_second_release_printed_are_enough(tree):
+    tree.reviewed = Path(__file__).parents[1] / "formats/0.2.0/reviewed.json"
+    tree.apply()
+
+
 def test_a_review_of_another_major_version_does_not_count(tree):
     tree.edit("configure.ac", "17.99", "18.99")
     tree.expect_refusal("unreviewed code in BufferAlloc")
 
 
-@pytest.mark.parametrize("major", patch.PIN_MAJORS)
+@pytest.mark.parametrize("major", patch.MAJORS)
 def test_ships_a_whole_review_of_each_version(major):
     reviews = patch.load_reviews(patch.SHIPPED_REVIEWS, major)
     assert reviews and all(list(review) == patch.reviewed_functions(major) for review in reviews)
