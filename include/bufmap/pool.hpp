@@ -232,7 +232,7 @@ class BufferPool::Client {
   BUFMAP_API Status set_ring(std::size_t buffers) noexcept;
 
   /// As get(), if that needs no I/O and no wait for any. Otherwise it fails with
-  /// Status::not_cached. It first takes in this client's reads that have ended.
+  /// Status::not_cached. It first completes this client's reads that have ended.
   BUFMAP_API Result<Page> try_get(const Tag& tag) noexcept;
   /// Starts to read those of `count` blocks from `first` on that are not cached. It is a hint, as
   /// bufmap_pool_prefetch() describes.

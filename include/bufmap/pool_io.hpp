@@ -12,7 +12,7 @@
 namespace bufmap {
 
 namespace detail::pool {
-template <class Client>
+template <class Design>
 class Checkpoint;
 }
 
@@ -28,7 +28,7 @@ class BufferPool::Checkpoint {
 
  private:
   friend detail::PoolAccess;
-  using Core = detail::Private<detail::pool::Checkpoint<detail::PoolClient>>;
+  using Core = detail::Private<detail::pool::Checkpoint<detail::PoolDesign>>;
 
   explicit Checkpoint(Core core) noexcept : core_(std::move(core)) {}
 

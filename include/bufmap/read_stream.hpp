@@ -16,7 +16,7 @@
 namespace bufmap {
 
 namespace detail::pool {
-template <class Client>
+template <class Design>
 class Stream;
 }
 
@@ -42,7 +42,7 @@ class BufferPool::ReadStream {
 
  private:
   friend detail::PoolAccess;
-  using Core = detail::Private<detail::pool::Stream<detail::PoolClient>>;
+  using Core = detail::Private<detail::pool::Stream<detail::PoolDesign>>;
 
   explicit ReadStream(Core core) noexcept : core_(std::move(core)) {}
 

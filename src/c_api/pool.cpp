@@ -10,15 +10,17 @@ using namespace bufmap;
 using namespace bufmap::detail;
 
 struct bufmap_pool_client {
+  explicit bufmap_pool_client(pool::Session<PoolDesign>&& session) : core(std::move(session)) {}
+
   PoolClient core;
 };
 
 struct bufmap_checkpoint {
-  pool::Checkpoint<PoolClient> core;
+  pool::Checkpoint<PoolDesign> core;
 };
 
 struct bufmap_read_stream {
-  pool::Stream<PoolClient> core;
+  pool::Stream<PoolDesign> core;
 };
 
 namespace {
@@ -94,7 +96,7 @@ int bufmap_pool_place(bufmap_segment* segment, const char* name, size_t buffers,
 
 int bufmap_pool_attach(void* memory, size_t bytes, const bufmap_storage* storage,
                        bufmap_pool_client** client) {
-  return new_handle(client, [&]() -> Result<PoolClient> {
+  return new_handle(client, [&]() -> Result<pool::Session<PoolDesign>> {
     if (storage == nullptr) {
       return Status::null_argument;
     }
@@ -325,8 +327,7 @@ int bufmap_pool_flush_range(bufmap_pool_client* client, const bufmap_range* rang
 
 int bufmap_checkpoint_begin(bufmap_pool_client* client, bufmap_checkpoint** checkpoint) {
   return new_handle(checkpoint, [&] {
-    return client != nullptr ? pool::Checkpoint<PoolClient>::begin(client->core)
-                             : Status::null_argument;
+    return client != nullptr ? client->core.begin_checkpoint() : Status::null_argument;
   });
 }
 
@@ -374,7 +375,7 @@ int bufmap_pool_prefetch(bufmap_pool_client* client, const bufmap_tag* first, si
 int bufmap_read_stream_open(bufmap_pool_client* client, uint32_t depth,
                             bufmap_read_stream** stream) {
   return new_handle(stream, [&] {
-    return client != nullptr ? pool::Stream<PoolClient>::open(client->core, depth)
+    return client != nullptr ? pool::Stream<PoolDesign>::open(client->core, depth)
                              : Status::null_argument;
   });
 }

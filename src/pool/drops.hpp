@@ -7,23 +7,44 @@
 // forks. It never waits for a pin or a content lock.
 #pragma once
 
-#include "pool/client.hpp"
+#include "pool/finder.hpp"
+#include "pool/pins.hpp"
 #include "pool/range_locks.hpp"
 
 namespace bufmap::detail::pool {
 
 template <class Design>
-Status Client<Design>::drop(const Range& range) noexcept {
+class Dropper {
+ public:
+  Dropper(Session<Design>& session, Pins<Design>& pins, Frames<Design>& frames,
+          Finder<Design>& finder) noexcept
+      : session_(session), pins_(pins), frames_(frames), finder_(finder) {}
+
+  Status drop(const Range& range) noexcept;
+
+ private:
+  Status drop_barred(const Range& range) noexcept;
+  Result<BufferId> close_for_drop(const Tag& tag) noexcept;
+
+  Session<Design>& session_;
+  Pins<Design>& pins_;
+  Frames<Design>& frames_;
+  Finder<Design>& finder_;
+  const Shared<Design>& pool_ = session_.pool;
+};
+
+template <class Design>
+Status Dropper<Design>::drop(const Range& range) noexcept {
   const bufmap_range& fields = range.fields();
   if (!range.valid() || (fields.scope == BUFMAP_SCOPE_BLOCKS && fields.last_block != kLastBlock)) {
     return Status::bad_range;
   }
   for (;;) {
-    Status status = may_wait_for_pages();
+    Status status = pins_.may_wait_for_pages();
     if (status == Status::ok) {
-      const Holding holding(*record_);
+      const Holding holding(session_.record);
       status =
-          RangeLocks(*this).with_lock(range, RangeUse::drop, [&] { return drop_barred(range); });
+          RangeLocks(session_).with_lock(range, RangeUse::drop, [&] { return drop_barred(range); });
     }
     if (status != Status::page_pinned || (status = pool_.recover_after(status)) != Status::ok) {
       return status;
@@ -32,9 +53,9 @@ Status Client<Design>::drop(const Range& range) noexcept {
 }
 
 template <class Design>
-Status Client<Design>::drop_barred(const Range& range) noexcept {
+Status Dropper<Design>::drop_barred(const Range& range) noexcept {
   PageList list;
-  Status status = list_pages(range, kValid | kClaimed | kPins, list);
+  Status status = finder_.list_pages(range, kValid | kClaimed | kPins, list);
   // A buffer keeps its last tag until it gets another, so a scan may name a page twice.
   list.sort_in_file_order();
   const std::span pages = list.pages();
@@ -50,12 +71,12 @@ Status Client<Design>::drop_barred(const Range& range) noexcept {
     }
   }
   if (status == Status::ok) {
-    status = storage_.drop(range);
+    status = session_.storage.drop(range);
   }
   for (const ListedPage& page : pages.first(closed)) {
     if (status == Status::ok) {
       pool_.io[page.buffer].clear();
-      abandon_load(page.buffer);
+      frames_.abandon_load(page.buffer);
     } else {
       pool_.descriptor(page.buffer).open();
     }
@@ -65,10 +86,10 @@ Status Client<Design>::drop_barred(const Range& range) noexcept {
 
 // Returns the page's buffer, closed, or BUFMAP_NONE if the pool does not have the page.
 template <class Design>
-Result<BufferId> Client<Design>::close_for_drop(const Tag& tag) noexcept {
+Result<BufferId> Dropper<Design>::close_for_drop(const Tag& tag) noexcept {
   for (;;) {
     Word seen = 0;
-    const Result<BufferId> buffer = await_idle_page(tag, seen);
+    const Result<BufferId> buffer = finder_.await_idle_page(tag, seen);
     if (!buffer || *buffer == BUFMAP_NONE) {
       return buffer;
     }
@@ -77,7 +98,7 @@ Result<BufferId> Client<Design>::close_for_drop(const Tag& tag) noexcept {
       continue;
     }
     const bool is_same_page = descriptor.holds(Key::of(tag));
-    if (is_same_page && try_cool(*buffer) && descriptor.close_if_unpinned(0)) {
+    if (is_same_page && frames_.try_cool(*buffer) && descriptor.close_if_unpinned(0)) {
       return buffer;
     }
     descriptor.give_up_claim();

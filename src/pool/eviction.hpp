@@ -13,34 +13,66 @@
 // Progress: a search starts again only after another client's claim or write has ended.
 #pragma once
 
-#include "pool/client.hpp"
+#include "pool/placement.hpp"
 #include "pool/writes.hpp"
 #include "table/hashed_hints.hpp"
 
 namespace bufmap::detail::pool {
 
+// How far a client goes for a victim.
+enum class Effort {
+  policy_only,  // It may write one, but waits for no other client.
+  any,
+};
+
+// Its caller counts a hold.
+template <class Design>
+class Evictor {
+ public:
+  Evictor(Session<Design>& session, Frames<Design>& frames, Reads<Design>& reads,
+          Writer<Design>& writer, Placement<Design>& placement) noexcept
+      : session_(session), frames_(frames), reads_(reads), writer_(writer), placement_(placement) {}
+
+  Result<BufferId> claim_victim(const Key& key, Effort effort) noexcept;
+
+  // The steps of stages 2 and 3, which a shrink takes too.
+  Status await_pinned_or_idle(BufferId buffer) noexcept;
+  Result<BufferId> reserve_idle_buffer() noexcept;
+  bool try_evict(BufferId buffer, Word seen, Word bar, FirstError& failure) noexcept;
+
+ private:
+  Result<BufferId> claim_any(FirstError& failure) noexcept;
+
+  Session<Design>& session_;
+  Frames<Design>& frames_;
+  Reads<Design>& reads_;
+  Writer<Design>& writer_;
+  Placement<Design>& placement_;
+  const Shared<Design>& pool_ = session_.pool;
+};
+
 // Returns a closed buffer with no mapping. With Effort::policy_only it may return BUFMAP_NONE.
 template <class Design>
-Result<BufferId> Client<Design>::claim_victim(const Key& key, Effort effort) noexcept {
-  if (const BufferId buffer = claim_preferred(key); buffer != BUFMAP_NONE) {
+Result<BufferId> Evictor<Design>::claim_victim(const Key& key, Effort effort) noexcept {
+  if (const BufferId buffer = placement_.claim_preferred(key); buffer != BUFMAP_NONE) {
     return buffer;
   }
-  prediction_pause_ = pool_.prediction_pause;
+  placement_.pause();
   FirstError failure;
   const auto take = [&](BufferId buffer, Word seen) {
     // The erase and the read would otherwise wait for these one after the other.
-    hashed(map_).prefetch(pool_.hash(pool_.descriptor(buffer).key()));
+    hashed(session_.map).prefetch(pool_.hash(pool_.descriptor(buffer).key()));
     prefetch_for_read(pool_.page(buffer));
     // After one write has failed, more are likely to, so clean pages come first.
     return (!failure.any() || (seen & kDirty) == 0) && try_evict(buffer, seen, 0, failure);
   };
-  const BufferId chosen = replacement_.choose(pool_, pool_.hash(key), take);
+  const BufferId chosen = session_.replacement.choose(pool_, pool_.hash(key), take);
   return chosen != BUFMAP_NONE || effort == Effort::policy_only ? chosen : claim_any(failure);
 }
 
 template <class Design>
-[[gnu::noinline]] Result<BufferId> Client<Design>::claim_any(FirstError& failure) noexcept {
-  take_in_all_reads();  // Their buffers are pinned, and only this client can let them go.
+[[gnu::noinline]] Result<BufferId> Evictor<Design>::claim_any(FirstError& failure) noexcept {
+  reads_.complete_all();  // Their buffers are pinned, and only this client can let them go.
   for (;;) {
     bool has_failed = false;
     for (BufferId buffer = 0; buffer < pool_.active(); ++buffer) {
@@ -71,20 +103,20 @@ template <class Design>
 
 // A claim or a write of an unpinned buffer ends without the caller's help.
 template <class Design>
-Status Client<Design>::await_pinned_or_idle(BufferId buffer) noexcept {
+Status Evictor<Design>::await_pinned_or_idle(BufferId buffer) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   const auto is_decided = [](Word seen) {
     return (seen & kPins) != 0 || (seen & (kClaimed | kWriting)) == 0;
   };
-  return is_decided(descriptor.state()) ? Status::ok : await_io(descriptor, is_decided);
+  return is_decided(descriptor.state()) ? Status::ok : session_.await_io(descriptor, is_decided);
 }
 
 // Returns a buffer that is unpinned, claimed and reserved, but still open if it has a page. The
 // result is BUFMAP_NONE if another client has such a buffer, so that the caller should wait for it.
 template <class Design>
-Result<BufferId> Client<Design>::reserve_idle_buffer() noexcept {
+Result<BufferId> Evictor<Design>::reserve_idle_buffer() noexcept {
   CompactLock& reservation = pool_.control->reservation;
-  if (const Status status = await_lock(reservation); status != Status::ok) {
+  if (const Status status = session_.await_lock(reservation); status != Status::ok) {
     return status;
   }
   const BufferId active = pool_.active();
@@ -126,7 +158,8 @@ Result<BufferId> Client<Design>::reserve_idle_buffer() noexcept {
 // Closes and unmaps a buffer whose state, `seen`, has no pin. It must have no claim either, but for
 // the caller's own. `bar` is kReserved to keep new pins off meanwhile, or else zero.
 template <class Design>
-bool Client<Design>::try_evict(BufferId buffer, Word seen, Word bar, FirstError& failure) noexcept {
+bool Evictor<Design>::try_evict(BufferId buffer, Word seen, Word bar,
+                                FirstError& failure) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   const bool is_claimed = (seen & kClaimed) != 0;
   if (!is_claimed && (seen & (kDirty | kSlotted)) == 0) {
@@ -137,8 +170,8 @@ bool Client<Design>::try_evict(BufferId buffer, Word seen, Word bar, FirstError&
     if (!is_claimed && !descriptor.replace(seen, seen | kClaimed | bar)) {
       return false;
     }
-    const bool is_cold = try_cool(buffer);
-    const Status status = is_cold ? Writer(*this).write_victim(buffer) : Status::ok;
+    const bool is_cold = frames_.try_cool(buffer);
+    const Status status = is_cold ? writer_.write_victim(buffer) : Status::ok;
     failure.note(status);
     if (!is_cold || status != Status::ok || !descriptor.close_if_unpinned(kDirty)) {
       descriptor.give_up_claim();
@@ -147,22 +180,8 @@ bool Client<Design>::try_evict(BufferId buffer, Word seen, Word bar, FirstError&
   }
   if ((seen & kValid) != 0) {
     forget_writes(pool_, buffer);
-    map_.erase(descriptor.key().tag());
-    record_->evictions.add();
-  }
-  return true;
-}
-
-// For the claimer. Clears kSlotted, unless a slot pins the page.
-template <class Design>
-bool Client<Design>::try_cool(BufferId buffer) noexcept {
-  Descriptor& descriptor = pool_.descriptor(buffer);
-  if ((descriptor.state() & kSlotted) != 0) {
-    if (is_pinned_in_slot(pool_.clients, buffer)) {
-      return false;
-    }
-    descriptor.set_reads(0);
-    descriptor.clear(kHot | kSlotted);
+    session_.map.erase(descriptor.key().tag());
+    session_.record.evictions.add();
   }
   return true;
 }

@@ -3,7 +3,8 @@
 
 #include <bufmap/table.hpp>
 
-#include "pool/core.hpp"
+#include "pool/client.hpp"
+#include "pool/stream.hpp"
 
 namespace bufmap::detail {
 
@@ -11,6 +12,26 @@ struct PoolDesign {
   using Map = Table;
   using Descriptor = pool::LockableDescriptor;
 };
+
+// Only what is inline is compiled by each caller. instance.cpp has the rest.
+extern template class pool::Session<PoolDesign>;
+extern template class pool::Pins<PoolDesign>;
+extern template class pool::Locks<PoolDesign>;
+extern template class pool::Frames<PoolDesign>;
+extern template class pool::Placement<PoolDesign>;
+extern template class pool::Views<PoolDesign>;
+extern template class pool::Reads<PoolDesign>;
+extern template class pool::Finder<PoolDesign>;
+extern template class pool::Syncer<PoolDesign>;
+extern template class pool::Writer<PoolDesign>;
+extern template class pool::Checkpoint<PoolDesign>;
+extern template class pool::Evictor<PoolDesign>;
+extern template class pool::Loader<PoolDesign>;
+extern template class pool::ReadAhead<PoolDesign>;
+extern template class pool::Extender<PoolDesign>;
+extern template class pool::Dropper<PoolDesign>;
+extern template class pool::Client<PoolDesign>;
+extern template class pool::Stream<PoolDesign>;
 
 using SharedPool = pool::Shared<PoolDesign>;
 
@@ -22,8 +43,8 @@ struct PoolAccess {
     return {&core, pin, core.page_size()};
   }
   // The core goes on the heap, so that what refers to it outlasts a move of the Handle.
-  template <class Handle, class Core>
-  static Result<Handle> handle(Result<Core> made) noexcept {
+  template <class Handle, class Core, class Made>
+  static Result<Handle> handle(Result<Made> made) noexcept {
     if (!made) {
       return made.status();
     }

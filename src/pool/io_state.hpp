@@ -14,6 +14,14 @@
 
 namespace bufmap::detail::pool {
 
+// Zero means no position.
+inline void lower_position(Atomic<std::uint64_t>& oldest, std::uint64_t position) noexcept {
+  std::uint64_t seen = oldest.load(relaxed);
+  while (position != 0 && (seen == 0 || position < seen) &&
+         !oldest.compare_exchange(seen, position, relaxed, relaxed)) {
+  }
+}
+
 // One for each buffer. The first three belong to its page, and are zero while it has none.
 struct alignas(32) BufferIo {
   // For a client that has closed both buffers, and exchanges their pages.

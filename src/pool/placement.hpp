@@ -15,19 +15,83 @@
 #pragma once
 
 #include <cstring>
+#include <limits>
 
-#include "pool/client.hpp"
+#include "pool/frames.hpp"
+#include "table/hashed_hints.hpp"
 
 namespace bufmap::detail::pool {
 
 template <class Design>
-BufferId Client<Design>::claim_preferred(const Key& key) noexcept {
-  if (pool_.predicts() && !replacement_.has_ring() && replacement_.may_have_free_buffers()) {
+class Placement {
+ public:
+  Placement(Session<Design>& session, Frames<Design>& frames) noexcept
+      : session_(session), frames_(frames) {}
+
+  BufferId guess(const Tag& tag, const Key& key) noexcept;
+  BufferId claim_preferred(const Key& key) noexcept;
+  BufferId try_move_home(BufferId buffer, const Key& key) noexcept;
+  // For a miss that is about to evict.
+  void pause() noexcept { pause_ = pool_.prediction_pause; }
+
+ private:
+  bool may_displace(BufferId buffer) const noexcept;
+  bool make_way(BufferId buffer) noexcept;
+  bool move(BufferId from, const Key& key, BufferId to) noexcept;
+  bool try_move(BufferId from, const Key& key, BufferId to) noexcept;
+
+  Session<Design>& session_;
+  Frames<Design>& frames_;
+  const Shared<Design>& pool_ = session_.pool;
+  std::uint32_t pause_ = 0;       // The gets that are left of it.
+  std::uint8_t found_first_ = 0;  // A bit for each recent guess, set if the first choice was right.
+};
+
+// Looks in the page's preferred buffers, and failing that takes a hint from the table. All the
+// lines that this may need are asked for at once, so their cache misses overlap with the page's
+// own.
+template <class Design>
+BUFMAP_INLINE BufferId Placement<Design>::guess(const Tag& tag, const Key& key) noexcept {
+  if (!pool_.predicts() || pause_ != 0) {
+    pause_ -= pause_ != 0 ? 1U : 0U;
+    return hashed(session_.map)
+        .lookup_hint(tag, hashed(session_.map).hash(tag))
+        .value_or(BUFMAP_NONE);
+  }
+  const auto is_in = [&](BufferId buffer) {
+    return pool_.descriptor(buffer).holds(key) && (pool_.descriptor(buffer).state() & kValid) != 0;
+  };
+  const BufferId first = pool_.first_choice(key);
+  prefetch_for_read(pool_.page(first));
+  // While the first choice keeps being right, the other lines would only compete with its own.
+  if (found_first_ == std::numeric_limits<std::uint8_t>::max() && is_in(first)) {
+    return first;
+  }
+  const std::uint64_t hash = pool_.hash(key);
+  BUFMAP_ASSERT(hash == hashed(session_.map).hash(tag));
+  const BufferId second = pool_.buffer_at(hash);
+  prefetch_for_read(pool_.page(second));
+  prefetch_for_read(&pool_.descriptor(second));
+  hashed(session_.map).prefetch(hash);
+  // A branch here would be mispredicted for one page in three.
+  const BufferId if_first = -BufferId{pool_.descriptor(first).block() == key.block};
+  BufferId buffer = second ^ ((first ^ second) & if_first);
+  if (!is_in(buffer)) [[unlikely]] {
+    buffer = hashed(session_.map).lookup_hint(tag, hash).value_or(BUFMAP_NONE);
+  }
+  found_first_ = static_cast<std::uint8_t>(found_first_ << 1 | int{buffer == first});
+  return buffer;
+}
+
+template <class Design>
+BUFMAP_INLINE BufferId Placement<Design>::claim_preferred(const Key& key) noexcept {
+  if (pool_.predicts() && !session_.replacement.has_ring() &&
+      session_.replacement.may_have_free_buffers()) {
     for (const BufferId buffer : {pool_.first_choice(key), pool_.second_choice(key)}) {
       Descriptor& descriptor = pool_.descriptor(buffer);
       if (Word seen = descriptor.state();
           (seen & (kValid | kInUse)) == 0 && descriptor.try_close(seen)) {
-        replacement_.filled(buffer);
+        session_.replacement.filled(buffer);
         return buffer;
       }
     }
@@ -37,9 +101,10 @@ BufferId Client<Design>::claim_preferred(const Key& key) noexcept {
 
 // Gives a popular page its chance to move. Returns the buffer in which to look for it.
 template <class Design>
-[[gnu::noinline]] BufferId Client<Design>::settle(BufferId buffer, const Key& key) noexcept {
+[[gnu::noinline]] BufferId Placement<Design>::try_move_home(BufferId buffer,
+                                                            const Key& key) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  if (prediction_pause_ != 0 || !descriptor.holds(key)) {
+  if (pause_ != 0 || !descriptor.holds(key)) {
     return buffer;
   }
   const BufferId choices[] = {pool_.first_choice(key), pool_.second_choice(key)};
@@ -60,15 +125,15 @@ template <class Design>
 
 // Moves the page of one preferred buffer to its other, as in cuckoo hashing.
 template <class Design>
-bool Client<Design>::make_way(BufferId buffer) noexcept {
+bool Placement<Design>::make_way(BufferId buffer) noexcept {
   const Key key = pool_.descriptor(buffer).key();
   const BufferId first = pool_.first_choice(key);
   return move(buffer, key, first != buffer ? first : pool_.second_choice(key));
 }
 
 template <class Design>
-bool Client<Design>::move(BufferId from, const Key& key, BufferId to) noexcept {
-  const Holding holding(*record_);
+bool Placement<Design>::move(BufferId from, const Key& key, BufferId to) noexcept {
+  const Holding holding(session_.record);
   MoveGate& moves = pool_.control->moves;
   if (from == to || !may_displace(to) || !moves.try_begin_move()) {
     return false;
@@ -80,7 +145,7 @@ bool Client<Design>::move(BufferId from, const Key& key, BufferId to) noexcept {
 
 // Whether the buffer is free, or its page is there by chance or is seldom read.
 template <class Design>
-bool Client<Design>::may_displace(BufferId buffer) const noexcept {
+bool Placement<Design>::may_displace(BufferId buffer) const noexcept {
   const Descriptor& descriptor = pool_.descriptor(buffer);
   const Word seen = descriptor.state();
   const bool is_unpopular =
@@ -90,7 +155,7 @@ bool Client<Design>::may_displace(BufferId buffer) const noexcept {
 }
 
 template <class Design>
-bool Client<Design>::try_move(BufferId from, const Key& key, BufferId to) noexcept {
+bool Placement<Design>::try_move(BufferId from, const Key& key, BufferId to) noexcept {
   constexpr Word kObstacles = kInUse | kSlotted;
   constexpr Word kCarried = kDirty | kWritten | kPolicyBits;
   Descriptor& source = pool_.descriptor(from);
@@ -109,17 +174,17 @@ bool Client<Design>::try_move(BufferId from, const Key& key, BufferId to) noexce
   const bool exchanges = (displaced & kValid) != 0;
   std::byte* const source_page = pool_.page(from);
   std::byte* const target_page = pool_.page(to);
-  os::note_write(source_page, page_size());
-  os::note_write(target_page, page_size());
+  os::note_write(source_page, pool_.config.page_size);
+  os::note_write(target_page, pool_.config.page_size);
   std::byte spare[512];  // The smallest page.
-  for (std::size_t at = 0; at < page_size(); at += sizeof spare) {
+  for (std::size_t at = 0; at < pool_.config.page_size; at += sizeof spare) {
     std::memcpy(spare, target_page + at, sizeof spare);
     std::memcpy(target_page + at, source_page + at, sizeof spare);
     std::memcpy(source_page + at, spare, sizeof spare);
   }
   const auto remap = [&](Descriptor& home, const Key& moved, BufferId old_home, BufferId new_home) {
     home.set_key(moved);
-    [[maybe_unused]] const auto was = map_.replace(moved.tag(), old_home, new_home);
+    [[maybe_unused]] const auto was = session_.map.replace(moved.tag(), old_home, new_home);
     BUFMAP_ASSERT(was.ok() && *was == old_home);
   };
   const Key other = target.key();
@@ -131,15 +196,15 @@ bool Client<Design>::try_move(BufferId from, const Key& key, BufferId to) noexce
   const std::uint32_t reads = source.reads();
   source.set_reads(target.reads());
   target.set_reads(reads);
-  replacement_.swapped(from, to);
-  record_->moves.add();
+  session_.replacement.swapped(from, to);
+  session_.record.moves.add();
   tsan::writer_publishes(&source);
   tsan::writer_publishes(&target);
   target.open(0, (moving & kCarried) | kSettled);
   if (exchanges) {
     source.open(0, displaced & kCarried);
   } else {
-    free_buffer(from);
+    frames_.free_buffer(from);
   }
   return true;
 }

@@ -45,7 +45,8 @@ Result<BufferPool> BufferPool::open(Memory memory) noexcept {
 
 Result<BufferPool::Client> BufferPool::attach(const Storage& storage) const noexcept {
   const Result<SharedPool> pool = detail::open_pool(memory_);
-  return PoolAccess::handle<Client>(pool ? PoolClient::attach(*pool, storage) : pool.status());
+  return PoolAccess::handle<Client, PoolClient>(pool ? PoolClient::attach(*pool, storage)
+                                                     : pool.status());
 }
 
 Result<std::size_t> BufferPool::recover() const noexcept {
@@ -288,7 +289,8 @@ Status BufferPool::Client::flush() noexcept { return core_->flush(); }
 Status BufferPool::Client::flush(const Range& range) noexcept { return core_->flush(range); }
 
 Result<BufferPool::Checkpoint> BufferPool::Client::begin_checkpoint() noexcept {
-  return PoolAccess::handle<Checkpoint>(detail::pool::Checkpoint<PoolClient>::begin(*core_));
+  return PoolAccess::handle<Checkpoint, detail::pool::Checkpoint<detail::PoolDesign>>(
+      core_->begin_checkpoint());
 }
 
 Result<std::size_t> BufferPool::Checkpoint::step(std::size_t budget) noexcept {
@@ -304,7 +306,8 @@ Status BufferPool::Client::prefetch(const Tag& first, std::size_t count) noexcep
 }
 
 Result<BufferPool::ReadStream> BufferPool::Client::open_stream(std::uint32_t depth) noexcept {
-  return PoolAccess::handle<ReadStream>(detail::pool::Stream<PoolClient>::open(*core_, depth));
+  using Core = detail::pool::Stream<detail::PoolDesign>;
+  return PoolAccess::handle<ReadStream, Core>(Core::open(*core_, depth));
 }
 
 Status BufferPool::ReadStream::add(const Tag& first, std::size_t count) noexcept {

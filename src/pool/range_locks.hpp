@@ -19,19 +19,20 @@
 
 #include "os/wait.hpp"
 #include "pool/io_state.hpp"
+#include "pool/session.hpp"
 
 namespace bufmap::detail::pool {
 
 enum class RangeUse { extension, drop };
 
 // One client's view. A wait fails if a client has died with holds.
-template <class Client>
+template <class Design>
 class RangeLocks {
  public:
-  explicit RangeLocks(Client& client) noexcept
-      : client_(client),
-        queue_(client.pool().control->io.ranges),
-        self_(static_cast<std::uint32_t>(&client.record() - client.pool().records) + 1) {}
+  explicit RangeLocks(Session<Design>& session) noexcept
+      : session_(session),
+        queue_(session.pool.control->io.ranges),
+        self_(session.slot.index() + 1) {}
 
   // Returns `Status work()`, which it calls under the lock. A range of blocks runs to the end of
   // its fork.
@@ -90,9 +91,9 @@ class RangeLocks {
   }
 
   RangeRequest& request(std::uint32_t link) const noexcept {
-    return client_.pool().records[link - 1].range_request;
+    return session_.pool.records[link - 1].range_request;
   }
-  Status lock_mutex() const noexcept { return client_.await_lock(queue_.mutex); }
+  Status lock_mutex() const noexcept { return session_.await_lock(queue_.mutex); }
 
   // The link that has the value `target`.
   std::uint32_t& link_to(std::uint32_t target) const noexcept {
@@ -168,7 +169,7 @@ class RangeLocks {
       queue_.mutex.unlock();
       const auto released = [&] { return other->releases.load(relaxed) != seen; };
       const auto announce = [&] { return std::optional(seen); };
-      status = client_.wait(kNever, [&](Instant until) {
+      status = session_.wait(kNever, [&](Instant until) {
         while (!released() && spin_then_sleep(&other->releases, until, released, announce)) {
         }
         return released();
@@ -197,7 +198,7 @@ class RangeLocks {
     queue_.barred.store(barred, release);
   }
 
-  Client& client_;
+  Session<Design>& session_;
   RangeQueue& queue_;
   std::uint32_t self_;  // This client's link.
 };

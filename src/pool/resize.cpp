@@ -22,14 +22,15 @@ Memory pages_between(const SharedPool& pool, BufferId first, BufferId end) {
 }
 
 Status evict_retired(PoolClient& client, BufferId buffer) {
-  Descriptor& descriptor = client.pool().descriptor(buffer);
+  Descriptor& descriptor = client.session().pool.descriptor(buffer);
   for (std::optional<Backoff> backoff;;) {
-    if (const Status status = client.await_pinned_or_idle(buffer); status != Status::ok) {
+    if (const Status status = client.evictor().await_pinned_or_idle(buffer); status != Status::ok) {
       return status;
     }
     FirstError failure;
     if (const Word seen = descriptor.state();
-        (seen & (kPins | kClaimed | kWriting)) == 0 && client.try_evict(buffer, seen, 0, failure)) {
+        (seen & (kPins | kClaimed | kWriting)) == 0 &&
+        client.evictor().try_evict(buffer, seen, 0, failure)) {
       descriptor.make_free();
       return Status::ok;
     }
@@ -39,7 +40,7 @@ Status evict_retired(PoolClient& client, BufferId buffer) {
     if (!backoff) {
       backoff.emplace(kLongestWaitForPins);
     } else if (!backoff->sleep()) {
-      if (const Status status = client.pool().recover_after(Status::page_pinned);
+      if (const Status status = client.session().pool.recover_after(Status::page_pinned);
           status != Status::ok) {
         return status;
       }
@@ -48,8 +49,8 @@ Status evict_retired(PoolClient& client, BufferId buffer) {
 }
 
 Status shrink(PoolClient& client, BufferId from, BufferId to) {
-  const SharedPool& pool = client.pool();
-  client.take_in_all_reads();  // Their buffers are pinned.
+  const SharedPool& pool = client.session().pool;
+  client.reads().complete_all();  // Their buffers are pinned.
   pool.set_active(to);
   FirstError result;
   BufferId kept = from;
@@ -68,7 +69,7 @@ Status shrink(PoolClient& client, BufferId from, BufferId to) {
 }
 
 Status grow(PoolClient& client, BufferId from, BufferId to) {
-  const SharedPool& pool = client.pool();
+  const SharedPool& pool = client.session().pool;
   if (const Status status = populate(pages_between(pool, from, to)); status != Status::ok) {
     const SavedErrno cause;
     static_cast<void>(discard(pages_between(pool, from, to)));
@@ -79,7 +80,7 @@ Status grow(PoolClient& client, BufferId from, BufferId to) {
   }
   pool.set_active(to);
   for (BufferId buffer = from; buffer < to; ++buffer) {
-    client.replacement().freed(buffer);
+    client.session().replacement.freed(buffer);
   }
   return Status::ok;
 }
@@ -88,7 +89,7 @@ Status grow(PoolClient& client, BufferId from, BufferId to) {
 }  // namespace pool
 
 Status resize_pool(PoolClient& client, std::size_t buffers) noexcept {
-  const SharedPool& shared = client.pool();
+  const SharedPool& shared = client.session().pool;
   if (client.is_inherited()) {
     return Status::inherited;
   }
@@ -98,9 +99,9 @@ Status resize_pool(PoolClient& client, std::size_t buffers) noexcept {
   if (shared.is_abandoned()) {
     return Status::client_died;
   }
-  const pool::Holding holding(client.record());
+  const pool::Holding holding(client.session().record);
   CompactLock& resizing = shared.control->resizing;
-  Status status = client.await_lock(resizing);
+  Status status = client.session().await_lock(resizing);
   if (status != Status::ok) {
     return status;
   }

@@ -4,7 +4,7 @@
 //
 //   0 ... handed out ... taken_ ... cached or being read ... examined_ ... waiting ... named_
 //
-// A queued read is taken in when the turn of its first page comes, so until then its pages cannot
+// A queued read is completed when the turn of its first page comes, so until then its pages cannot
 // be evicted. No read starts until the last of them is handed out, so the stream does not evict
 // them afterwards either. A page that is gone all the same, or whose read failed or was revoked, is
 // read again by an ordinary get, which also finds the cause of an error.
@@ -19,18 +19,20 @@
 #include <memory>
 #include <optional>
 
-#include "pool/read_queue.hpp"
+#include "pool/client.hpp"
 
 namespace bufmap::detail::pool {
 
-template <class Client>
+template <class Design>
 class Stream {
  public:
+  using Client = pool::Client<Design>;
+
   static Result<Stream> open(Client& client, std::uint32_t depth) noexcept {
     if (depth > kMaxReadsInFlight) {
       return Status::bad_option;
     }
-    const Status status = client.open_read_queue();
+    const Status status = client.reads().open_queue();
     return status == Status::ok ? Result<Stream>(Stream(client, depth != 0 ? depth : kUsualDepth))
                                 : status;
   }
@@ -63,7 +65,7 @@ class Stream {
 
   // It leaves `pin` alone if no block is left.
   Status next(LockMode mode, bufmap_page& pin) noexcept {
-    if (const Status status = client_->may_pin(); status != Status::ok || taken_ == named_) {
+    if (const Status status = client_->may_pin(1); status != Status::ok || taken_ == named_) {
       return status;
     }
     const Tag tag = seek(taken_run_, taken_).tag_at(taken_);
@@ -83,10 +85,10 @@ class Stream {
  private:
   static constexpr std::uint32_t kUsualDepth = 16;
 
-  struct TakeInReads {
+  struct CompleteReads {
     void operator()(Client* client) const noexcept {
       if (!client->is_inherited()) {
-        client->take_in_all_reads();
+        client->reads().complete_all();
       }
     }
   };
@@ -126,7 +128,7 @@ class Stream {
   }
 
   void look_ahead() noexcept {
-    const ReadLimits limits = client_->read_limits();
+    const ReadLimits limits = client_->read_ahead().limits();
     while (examined_ != named_ && reads_begun_ - reads_taken_ < depth_) {
       const Run& run = seek(examined_run_, examined_);
       const auto count =
@@ -141,9 +143,9 @@ class Stream {
         return;  // A get does as well.
       }
       const Tag first = run.tag_at(examined_);
-      if (client_->is_mapped(first)) {
+      if (client_->read_ahead().is_mapped(first)) {
         ++examined_;
-      } else if (const std::uint32_t begun = client_->read_ahead(first, count, is_due)) {
+      } else if (const std::uint32_t begun = client_->read_ahead().start(first, count, is_due)) {
         reads_[reads_begun_++ % kMaxReadsInFlight] = {examined_, examined_ + begun};
         examined_ += begun;
       } else {
@@ -152,7 +154,7 @@ class Stream {
     }
   }
 
-  std::unique_ptr<Client, TakeInReads> client_;  // The stream ends by waiting for the reads.
+  std::unique_ptr<Client, CompleteReads> client_;  // The stream ends by waiting for the reads.
   std::uint32_t depth_;
   std::uint64_t taken_ = 0, examined_ = 0, named_ = 0;
 

@@ -12,7 +12,7 @@
 
 #include <cerrno>
 
-#include "pool/client.hpp"
+#include "pool/finder.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -43,93 +43,103 @@ void forget_writes(const Pool& pool, BufferId buffer) noexcept {
   pool.io[buffer].clear();
 }
 
-template <class Client>
+template <class Design>
 class Syncer {
  public:
-  explicit Syncer(Client& client) noexcept : client_(client) {}
+  Syncer(Session<Design>& session, Finder<Design>& finder) noexcept
+      : session_(session), finder_(finder) {}
 
-  // Makes a checkpoint's writes durable. `failures` is the count as it listed its pages. The caller
-  // counts a hold.
-  Status sync(std::uint64_t failures, bool wrote_all) noexcept {
-    const std::uint64_t needed = next_sync(syncs_);
-    Status status = client_.await_lock(syncs_.lock);
+  Status sync(std::uint64_t failures, bool wrote_all) noexcept;
+
+ private:
+  Status sync_storage() noexcept;
+  Status dirty_unsynced_pages() noexcept;
+
+  Session<Design>& session_;
+  Finder<Design>& finder_;
+  const Shared<Design>& pool_ = session_.pool;
+  SyncState& syncs_ = pool_.control->io.syncs;
+};
+
+// Makes a checkpoint's writes durable. `failures` is the count as it listed its pages. The caller
+// counts a hold.
+template <class Design>
+Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all) noexcept {
+  const std::uint64_t needed = next_sync(syncs_);
+  Status status = session_.await_lock(syncs_.lock);
+  if (status != Status::ok) {
+    return status;
+  }
+  if (syncs_.failures.load(relaxed) != failures) {
+    status = syncs_.last_error;
+    errno = syncs_.last_errno;
+  } else if (syncs_.durable < needed) {  // Otherwise another client's sync has served.
+    status = sync_storage();
+  }
+  if (status == Status::ok && wrote_all) {
+    syncs_.repaired.store(failures, release);  // Pairs with list_dirty_pages().
+  }
+  status = syncs_.writes_lost ? Status::writes_lost : status;  // No retry can cure it.
+  syncs_.lock.unlock();
+  return status;
+}
+
+// Under the sync lock.
+template <class Design>
+Status Syncer<Design>::sync_storage() noexcept {
+  const std::uint64_t number = syncs_.begun.fetch_add(1, relaxed) + 1;
+  fence(seq_cst);  // Pairs with the fence in next_sync().
+  errno = 0;
+  const Status status = session_.storage.sync();
+  const int cause = errno;
+  if (status == Status::ok) {
+    syncs_.durable = number;
+    return status;
+  }
+  const Status dirtied = finder_.without_moves([&] { return dirty_unsynced_pages(); });
+  const bool kept_all = dirtied == Status::ok && syncs_.evicted.load(relaxed) <= syncs_.durable;
+  if (!cannot_have_lost_writes(status, cause)) {
+    syncs_.writes_lost |= !kept_all;
+    syncs_.last_error = status;
+    syncs_.last_errno = cause;
+    syncs_.failures.fetch_add(1, release);  // Pairs with the acquire in list_dirty_pages().
+  }
+  return status;
+}
+
+template <class Design>
+Status Syncer<Design>::dirty_unsynced_pages() noexcept {
+  const std::uint64_t durable = syncs_.durable;
+  for (BufferId buffer = 0; buffer < pool_.buffers; ++buffer) {
+    Descriptor& descriptor = pool_.descriptor(buffer);
+    const auto is_at_stake = [&](Word seen) {
+      // The load pairs with the release in BufferIo::clear().
+      return (seen & kWriting) != 0 ||
+             ((seen & kWritten) != 0 && pool_.io[buffer].awaited_sync.load(acquire) > durable);
+    };
+    // An evictor may be about to record a closed page, and a failed drop would open it again.
+    const auto is_settled = [&](Word seen) {
+      while (is_at_stake(seen)) {
+        if ((seen & kValid) == 0) {
+          return false;
+        }
+        if (descriptor.replace(seen, seen | kDirty)) {
+          break;
+        }
+      }
+      return true;
+    };
+    // A mere load might not see a write that began before the sync failed.
+    if (is_settled(descriptor.set(0))) {
+      continue;
+    }
+    const Status status =
+        session_.wait(kNever, [&](Instant until) { return descriptor.await(until, is_settled); });
     if (status != Status::ok) {
       return status;
     }
-    if (syncs_.failures.load(relaxed) != failures) {
-      status = syncs_.last_error;
-      errno = syncs_.last_errno;
-    } else if (syncs_.durable < needed) {  // Otherwise another client's sync has served.
-      status = sync_storage();
-    }
-    if (status == Status::ok && wrote_all) {
-      syncs_.repaired.store(failures, release);  // Pairs with list_dirty_pages().
-    }
-    status = syncs_.writes_lost ? Status::writes_lost : status;  // No retry can cure it.
-    syncs_.lock.unlock();
-    return status;
   }
-
- private:
-  // Under the sync lock.
-  Status sync_storage() noexcept {
-    const std::uint64_t number = syncs_.begun.fetch_add(1, relaxed) + 1;
-    fence(seq_cst);  // Pairs with the fence in next_sync().
-    errno = 0;
-    const Status status = client_.storage().sync();
-    const int cause = errno;
-    if (status == Status::ok) {
-      syncs_.durable = number;
-      return status;
-    }
-    const Status dirtied = client_.without_moves([&] { return dirty_unsynced_pages(); });
-    const bool kept_all = dirtied == Status::ok && syncs_.evicted.load(relaxed) <= syncs_.durable;
-    if (!cannot_have_lost_writes(status, cause)) {
-      syncs_.writes_lost |= !kept_all;
-      syncs_.last_error = status;
-      syncs_.last_errno = cause;
-      syncs_.failures.fetch_add(1, release);  // Pairs with the acquire in list_dirty_pages().
-    }
-    return status;
-  }
-
-  Status dirty_unsynced_pages() noexcept {
-    const std::uint64_t durable = syncs_.durable;
-    for (BufferId buffer = 0; buffer < pool_.buffers; ++buffer) {
-      Descriptor& descriptor = pool_.descriptor(buffer);
-      const auto is_at_stake = [&](Word seen) {
-        // The load pairs with the release in BufferIo::clear().
-        return (seen & kWriting) != 0 ||
-               ((seen & kWritten) != 0 && pool_.io[buffer].awaited_sync.load(acquire) > durable);
-      };
-      // An evictor may be about to record a closed page, and a failed drop would open it again.
-      const auto is_settled = [&](Word seen) {
-        while (is_at_stake(seen)) {
-          if ((seen & kValid) == 0) {
-            return false;
-          }
-          if (descriptor.replace(seen, seen | kDirty)) {
-            break;
-          }
-        }
-        return true;
-      };
-      // A mere load might not see a write that began before the sync failed.
-      if (is_settled(descriptor.set(0))) {
-        continue;
-      }
-      const Status status =
-          client_.wait(kNever, [&](Instant until) { return descriptor.await(until, is_settled); });
-      if (status != Status::ok) {
-        return status;
-      }
-    }
-    return Status::ok;
-  }
-
-  Client& client_;
-  const typename Client::Pool& pool_ = client_.pool();
-  SyncState& syncs_ = pool_.control->io.syncs;
-};
+  return Status::ok;
+}
 
 }  // namespace bufmap::detail::pool

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "pool/client.hpp"
+#include "pool/placement.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -31,15 +31,32 @@ __attribute__((no_sanitize("thread"))) inline void copy_racily(std::span<std::by
 }
 
 template <class Design>
-BUFMAP_INLINE Status Client<Design>::view(const Tag& tag, View& view) noexcept {
-  if (is_inherited()) [[unlikely]] {
+class Views {
+ public:
+  Views(Session<Design>& session, Placement<Design>& placement) noexcept
+      : session_(session), placement_(placement) {}
+
+  Status view(const Tag& tag, View& view) noexcept;
+  Status read(const View& view, std::size_t offset, std::span<std::byte> bytes) const noexcept;
+
+ private:
+  bool try_view(BufferId buffer, const Key& key, View& view) noexcept;
+
+  Session<Design>& session_;
+  Placement<Design>& placement_;
+  const Shared<Design>& pool_ = session_.pool;
+};
+
+template <class Design>
+BUFMAP_INLINE Status Views<Design>::view(const Tag& tag, View& view) noexcept {
+  if (session_.is_inherited()) [[unlikely]] {
     return Status::inherited;
   }
   const Key key = Key::of(tag);
-  if (try_view(guess(tag, key), key, view)) [[likely]] {
+  if (try_view(placement_.guess(tag, key), key, view)) [[likely]] {
     return Status::ok;
   }
-  const BufferId buffer = lookup(tag);
+  const BufferId buffer = session_.lookup(tag);
   if (try_view(buffer, key, view)) {
     return Status::ok;
   }
@@ -49,7 +66,7 @@ BUFMAP_INLINE Status Client<Design>::view(const Tag& tag, View& view) noexcept {
 }
 
 template <class Design>
-BUFMAP_INLINE bool Client<Design>::try_view(BufferId buffer, const Key& key, View& view) noexcept {
+BUFMAP_INLINE bool Views<Design>::try_view(BufferId buffer, const Key& key, View& view) noexcept {
   if (!pool_.has(buffer)) [[unlikely]] {
     return false;
   }
@@ -62,23 +79,24 @@ BUFMAP_INLINE bool Client<Design>::try_view(BufferId buffer, const Key& key, Vie
     return false;
   }
   // Without this, a page that is only ever viewed would be the first to be evicted.
-  if (const Word next = replacement_.on_hit(seen); next != seen && (seen & kValid) != 0)
+  if (const Word next = session_.replacement.on_hit(seen); next != seen && (seen & kValid) != 0)
       [[unlikely]] {
     descriptor.replace(seen, next);
   }
-  record_->hits.add();
+  session_.record.hits.add();
   view.version = version;
   view.buffer = buffer;
   return true;
 }
 
 template <class Design>
-BUFMAP_INLINE Status Client<Design>::read(const View& view, std::size_t offset,
-                                          std::span<std::byte> bytes) const noexcept {
+BUFMAP_INLINE Status Views<Design>::read(const View& view, std::size_t offset,
+                                         std::span<std::byte> bytes) const noexcept {
   if (!pool_.has(view.buffer) || !Descriptor::is_stable(view.version)) [[unlikely]] {
     return Status::not_cached;
   }
-  if (offset > page_size() || bytes.size() > page_size() - offset) [[unlikely]] {
+  if (offset > pool_.config.page_size || bytes.size() > pool_.config.page_size - offset)
+      [[unlikely]] {
     return Status::bad_range;
   }
   Descriptor& descriptor = pool_.descriptor(view.buffer);

@@ -16,18 +16,13 @@
 //      first before that. So it is exact only while no other client holds kWriting.
 #pragma once
 
-#include "pool/client.hpp"
+#include <algorithm>
+#include <span>
+
+#include "pool/finder.hpp"
 #include "pool/syncs.hpp"
 
 namespace bufmap::detail::pool {
-
-// Zero means no position.
-inline void lower_position(Atomic<std::uint64_t>& oldest, std::uint64_t position) noexcept {
-  std::uint64_t seen = oldest.load(relaxed);
-  while (position != 0 && (seen == 0 || position < seen) &&
-         !oldest.compare_exchange(seen, position, relaxed, relaxed)) {
-  }
-}
 
 // Whether the page at `index` lies that many blocks after the first.
 inline bool continues_run(std::span<const ListedPage> pages, std::size_t index) noexcept {
@@ -45,93 +40,18 @@ inline void copy_shared_page(std::byte* to, const std::byte* page, std::size_t b
   }
 }
 
-template <class Client>
+template <class Design>
 class Writer {
  public:
-  explicit Writer(Client& client) noexcept : client_(client) {}
+  Writer(Session<Design>& session, Finder<Design>& finder) noexcept
+      : session_(session), finder_(finder) {}
 
-  bool try_begin_write(const ListedPage& page, Word claim) noexcept {
-    auto& descriptor = pool_.descriptor(page.buffer);
-    return (descriptor.state() & kDirty) != 0 && descriptor.try_share() && begin_write(page, claim);
-  }
-
-  // False if every change made before the call has been written. It updates `page.buffer`.
-  Result<bool> await_begin_write(ListedPage& page) noexcept {
-    for (bool begun = try_begin_write(page, 0); !begun; begun = begin_write(page, 0)) {
-      Word seen = 0;
-      const Result<BufferId> buffer = client_.await_idle_page(page.tag, seen);
-      if (!buffer || *buffer == BUFMAP_NONE || (seen & kDirty) == 0) {
-        return buffer ? Result<bool>(false) : buffer.status();
-      }
-      page.buffer = *buffer;
-      auto& descriptor = pool_.descriptor(page.buffer);
-      if (const Status status =
-              client_.wait(kNever, [&](Instant until) { return descriptor.share(until); });
-          status != Status::ok) {
-        return status;
-      }
-    }
-    return true;
-  }
-
-  // Undoes begin_write().
-  void cancel_write(BufferId buffer) noexcept {
-    pool_.descriptor(buffer).unshare();
-    pool_.descriptor(buffer).clear_and_wake(kWriting);
-  }
-
-  // The caller has begun to write the first of `pages`. This joins those after it that are its
-  // neighbours and need no wait, and sets `count` to how many it tried to write.
+  Result<bool> await_begin_write(ListedPage& page) noexcept;
   Status write_run(std::span<const ListedPage> pages, Counter& counter,
-                   std::size_t& count) noexcept {
-    const std::size_t limit = client_.storage().max_joined_writes();
-    count = 1;
-    std::byte* const copies = client_.copies();
-    if (copies == nullptr) {
-      cancel_write(pages[0].buffer);
-      return Status::out_of_memory;
-    }
-    PendingWrite writes[kMaxJoinedPages];
-    void* images[kMaxJoinedPages];
-    count = 0;
-    do {
-      const BufferId buffer = pages[count].buffer;
-      std::byte* const copy = copies + count * client_.page_size();
-      writes[count] = take_changes(buffer);
-      images[count] = copy;
-      copy_shared_page(copy, pool_.page(buffer), client_.page_size());
-      tsan::reader_leaves(&pool_.descriptor(buffer));
-      pool_.descriptor(buffer).unshare();
-      ++count;
-    } while (count < limit && continues_run(pages, count) && try_begin_write(pages[count], 0));
-    return finish_writes(pages[0].tag, {writes, count}, images, counter);
-  }
-
-  // As write_run(), for pages that are about to be evicted. Those are seldom wanted, so one that
-  // goes alone and needs no checksum keeps its lock, which spares the copy.
-  Status write_cold_run(std::span<const ListedPage> pages, Counter& counter,
-                        std::size_t& count) noexcept {
-    if (client_.hooks().has_checksum() ||
-        (client_.storage().max_joined_writes() > 1 && continues_run(pages, 1))) {
-      return write_run(pages, counter, count);
-    }
-    count = 1;
-    const PendingWrite write = take_changes(pages[0].buffer);
-    void* const image = pool_.page(write.buffer);
-    const Status status = finish_writes(pages[0].tag, {&write, 1}, &image, counter);
-    pool_.descriptor(write.buffer).unshare();
-    return status;
-  }
-
-  // For the claimer. Writes the page if it is dirty. It skips a locked one, whose holder may be
-  // waiting for us.
-  Status write_victim(BufferId buffer) noexcept {
-    const ListedPage page{pool_.descriptor(buffer).key().tag(), buffer};
-    std::size_t count = 0;
-    return try_begin_write(page, kClaimed)
-               ? write_cold_run({&page, 1}, client_.record().eviction_writes, count)
-               : Status::ok;
-  }
+                   std::size_t& count) noexcept;
+  Status write_victim(BufferId buffer) noexcept;
+  Status clean(std::size_t budget, std::size_t& written) noexcept;
+  Result<std::uint64_t> oldest_log_position() noexcept;
 
  private:
   // A page that a client is writing, with the log positions of the changes in the write.
@@ -140,115 +60,203 @@ class Writer {
     std::uint64_t oldest, newest;
   };
 
-  // Under the shared lock, which it gives up unless it succeeds. `claim` is kClaimed for the
-  // claimer.
-  bool begin_write(const ListedPage& page, Word claim) noexcept {
-    auto& descriptor = pool_.descriptor(page.buffer);
-    const Key key = Key::of(page.tag);
-    constexpr Word kTested = kValid | kClaimed | kDirty | kWriting;
-    for (Word seen = descriptor.state(); (seen & kTested) == (kValid | kDirty | claim);) {
-      if (!descriptor.replace(seen, seen | kWriting)) {
-        continue;
-      }
-      if (descriptor.holds(key)) {
-        tsan::after_writers(&descriptor);
-        return true;
-      }
-      descriptor.clear_and_wake(kWriting);
-      break;
-    }
-    descriptor.unshare();
-    return false;
-  }
-
-  // After begin_write(): the page, as it now is, becomes this write's duty.
-  PendingWrite take_changes(BufferId buffer) noexcept {
-    BufferIo& io = pool_.io[buffer];
-    const PendingWrite write{buffer, io.oldest.load(relaxed), io.newest.load(relaxed)};
-    io.oldest.store(0, relaxed);
-    pool_.descriptor(buffer).clear(kDirty);
-    return write;
-  }
-
-  // Writes consecutive blocks from `first` on, and gives up their kWriting. The checksums go into
-  // `images`, so those are copies if there is such a hook.
+  bool try_begin_write(const ListedPage& page, Word claim) noexcept;
+  bool begin_write(const ListedPage& page, Word claim) noexcept;
+  void cancel_write(BufferId buffer) noexcept;
+  Status write_cold_run(std::span<const ListedPage> pages, Counter& counter,
+                        std::size_t& count) noexcept;
+  PendingWrite take_changes(BufferId buffer) noexcept;
   Status finish_writes(const Tag& first, std::span<const PendingWrite> writes, void* const* images,
-                       Counter& counter) noexcept {
-    Status status = Status::ok;
-    std::uint64_t newest = 0;
-    Tag tag = first;
-    for (std::size_t i = 0; i < writes.size() && status == Status::ok; ++i, ++tag.block) {
-      newest = std::max(newest, writes[i].newest);
-      status = client_.hooks().checksum(tag, images[i]);
-    }
-    if (status == Status::ok) {
-      status = client_.hooks().flush_log(newest);
-    }
-    if (status == Status::ok) {
-      status = client_.storage().write_pages(first, {images, writes.size()});
-    }
-    const std::uint64_t sync = next_sync(pool_.control->io.syncs);
-    for (const PendingWrite& write : writes) {
-      Descriptor& descriptor = pool_.descriptor(write.buffer);
-      BufferIo& io = pool_.io[write.buffer];
-      if (status == Status::ok) {
-        io.awaited_sync.store(sync, relaxed);
-        counter.add();
-      } else {
-        lower_position(io.oldest, write.oldest);
-      }
-      tsan::reader_leaves(&descriptor);  // It may have been written in place.
-      descriptor.set(status == Status::ok ? kWritten : kDirty);
-      descriptor.clear_and_wake(kWriting);
-    }
-    return status;
-  }
+                       Counter& counter) noexcept;
 
-  Client& client_;
-  const typename Client::Pool& pool_ = client_.pool();
+  Session<Design>& session_;
+  Finder<Design>& finder_;
+  const Shared<Design>& pool_ = session_.pool;
+  Private<std::byte> copies_{nullptr, nullptr};  // Room for the pages of one write.
 };
 
 template <class Design>
-void Client<Design>::mark_dirty(const Pin& pin) noexcept {
-  Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  // A hint races with writes: the copy has it, or this comes after the clearing of kDirty.
-  if (lock_mode(pin) == LockMode::shared || (descriptor.state() & kDirty) == 0) {
-    descriptor.set(kDirty);
+bool Writer<Design>::try_begin_write(const ListedPage& page, Word claim) noexcept {
+  auto& descriptor = pool_.descriptor(page.buffer);
+  return (descriptor.state() & kDirty) != 0 && descriptor.try_share() && begin_write(page, claim);
+}
+
+// False if every change made before the call has been written. It updates `page.buffer`.
+template <class Design>
+Result<bool> Writer<Design>::await_begin_write(ListedPage& page) noexcept {
+  for (bool begun = try_begin_write(page, 0); !begun; begun = begin_write(page, 0)) {
+    Word seen = 0;
+    const Result<BufferId> buffer = finder_.await_idle_page(page.tag, seen);
+    if (!buffer || *buffer == BUFMAP_NONE || (seen & kDirty) == 0) {
+      return buffer ? Result<bool>(false) : buffer.status();
+    }
+    page.buffer = *buffer;
+    auto& descriptor = pool_.descriptor(page.buffer);
+    if (const Status status =
+            session_.wait(kNever, [&](Instant until) { return descriptor.share(until); });
+        status != Status::ok) {
+      return status;
+    }
   }
+  return true;
+}
+
+// Undoes begin_write().
+template <class Design>
+void Writer<Design>::cancel_write(BufferId buffer) noexcept {
+  pool_.descriptor(buffer).unshare();
+  pool_.descriptor(buffer).clear_and_wake(kWriting);
+}
+
+// The caller has begun to write the first of `pages`. This joins those after it that are its
+// neighbours and need no wait, and sets `count` to how many it tried to write.
+template <class Design>
+[[gnu::noinline]] Status Writer<Design>::write_run(std::span<const ListedPage> pages,
+                                                   Counter& counter, std::size_t& count) noexcept {
+  const std::size_t limit = session_.storage.max_joined_writes();
+  count = 1;
+  if (copies_ == nullptr) {
+    copies_ = allocate_for_direct_io(limit * pool_.config.page_size, pool_.config.page_size);
+  }
+  std::byte* const copies = copies_.get();
+  if (copies == nullptr) {
+    cancel_write(pages[0].buffer);
+    return Status::out_of_memory;
+  }
+  PendingWrite writes[kMaxJoinedPages];
+  void* images[kMaxJoinedPages];
+  count = 0;
+  do {
+    const BufferId buffer = pages[count].buffer;
+    std::byte* const copy = copies + count * pool_.config.page_size;
+    writes[count] = take_changes(buffer);
+    images[count] = copy;
+    copy_shared_page(copy, pool_.page(buffer), pool_.config.page_size);
+    tsan::reader_leaves(&pool_.descriptor(buffer));
+    pool_.descriptor(buffer).unshare();
+    ++count;
+  } while (count < limit && continues_run(pages, count) && try_begin_write(pages[count], 0));
+  return finish_writes(pages[0].tag, {writes, count}, images, counter);
+}
+
+// As write_run(), for pages that are about to be evicted. Those are seldom wanted, so one that
+// goes alone and needs no checksum keeps its lock, which spares the copy.
+template <class Design>
+Status Writer<Design>::write_cold_run(std::span<const ListedPage> pages, Counter& counter,
+                                      std::size_t& count) noexcept {
+  if (session_.hooks.has_checksum() ||
+      (session_.storage.max_joined_writes() > 1 && continues_run(pages, 1))) {
+    return write_run(pages, counter, count);
+  }
+  count = 1;
+  const PendingWrite write = take_changes(pages[0].buffer);
+  void* const image = pool_.page(write.buffer);
+  const Status status = finish_writes(pages[0].tag, {&write, 1}, &image, counter);
+  pool_.descriptor(write.buffer).unshare();
+  return status;
+}
+
+// For the claimer. Writes the page if it is dirty. It skips a locked one, whose holder may be
+// waiting for us.
+template <class Design>
+[[gnu::flatten]] Status Writer<Design>::write_victim(BufferId buffer) noexcept {
+  const ListedPage page{pool_.descriptor(buffer).key().tag(), buffer};
+  std::size_t count = 0;
+  return try_begin_write(page, kClaimed)
+             ? write_cold_run({&page, 1}, session_.record.eviction_writes, count)
+             : Status::ok;
+}
+
+// Under the shared lock, which it gives up unless it succeeds. `claim` is kClaimed for the
+// claimer.
+template <class Design>
+bool Writer<Design>::begin_write(const ListedPage& page, Word claim) noexcept {
+  auto& descriptor = pool_.descriptor(page.buffer);
+  const Key key = Key::of(page.tag);
+  constexpr Word kTested = kValid | kClaimed | kDirty | kWriting;
+  for (Word seen = descriptor.state(); (seen & kTested) == (kValid | kDirty | claim);) {
+    if (!descriptor.replace(seen, seen | kWriting)) {
+      continue;
+    }
+    if (descriptor.holds(key)) {
+      tsan::after_writers(&descriptor);
+      return true;
+    }
+    descriptor.clear_and_wake(kWriting);
+    break;
+  }
+  descriptor.unshare();
+  return false;
+}
+
+// After begin_write(): the page, as it now is, becomes this write's duty.
+template <class Design>
+auto Writer<Design>::take_changes(BufferId buffer) noexcept -> PendingWrite {
+  BufferIo& io = pool_.io[buffer];
+  const PendingWrite write{buffer, io.oldest.load(relaxed), io.newest.load(relaxed)};
+  io.oldest.store(0, relaxed);
+  pool_.descriptor(buffer).clear(kDirty);
+  return write;
+}
+
+// Writes consecutive blocks from `first` on, and gives up their kWriting. The checksums go into
+// `images`, so those are copies if there is such a hook.
+template <class Design>
+Status Writer<Design>::finish_writes(const Tag& first, std::span<const PendingWrite> writes,
+                                     void* const* images, Counter& counter) noexcept {
+  Status status = Status::ok;
+  std::uint64_t newest = 0;
+  Tag tag = first;
+  for (std::size_t i = 0; i < writes.size() && status == Status::ok; ++i, ++tag.block) {
+    newest = std::max(newest, writes[i].newest);
+    status = session_.hooks.checksum(tag, images[i]);
+  }
+  if (status == Status::ok) {
+    status = session_.hooks.flush_log(newest);
+  }
+  if (status == Status::ok) {
+    status = session_.storage.write_pages(first, {images, writes.size()});
+  }
+  const std::uint64_t sync = next_sync(pool_.control->io.syncs);
+  for (const PendingWrite& write : writes) {
+    Descriptor& descriptor = pool_.descriptor(write.buffer);
+    BufferIo& io = pool_.io[write.buffer];
+    if (status == Status::ok) {
+      io.awaited_sync.store(sync, relaxed);
+      counter.add();
+    } else {
+      lower_position(io.oldest, write.oldest);
+    }
+    tsan::reader_leaves(&descriptor);  // It may have been written in place.
+    descriptor.set(status == Status::ok ? kWritten : kDirty);
+    descriptor.clear_and_wake(kWriting);
+  }
+  return status;
 }
 
 template <class Design>
-void Client<Design>::set_log_position(const Pin& pin, std::uint64_t position) noexcept {
-  BUFMAP_ASSERT(lock_mode(pin) == LockMode::exclusive);
-  mark_dirty(pin);
-  BufferIo& io = pool_.io[pin.buffer];
-  io.newest.store(std::max(io.newest.load(relaxed), position), relaxed);
-  lower_position(io.oldest, position);
-}
-
-template <class Design>
-Status Client<Design>::clean(std::size_t budget, std::size_t& written) noexcept {
+Status Writer<Design>::clean(std::size_t budget, std::size_t& written) noexcept {
   written = 0;
-  if (is_inherited() || pool_.is_abandoned()) {
-    return is_inherited() ? Status::inherited : Status::client_died;
+  if (session_.is_inherited() || pool_.is_abandoned()) {
+    return session_.is_inherited() ? Status::inherited : Status::client_died;
   }
   if (budget == 0) {
     return Status::ok;
   }
   FirstError result;
   PageList list;
-  replacement_.for_each_next_victim(pool_, [&](BufferId buffer, Word seen) {
+  session_.replacement.for_each_next_victim(pool_, [&](BufferId buffer, Word seen) {
     if ((seen & (kDirty | kInUse)) == kDirty) {
       result.note(list.add(pool_.descriptor(buffer).key().tag(), buffer));
     }
     return list.size() < budget && !result.any();
   });
   list.sort_in_file_order();
-  const Holding holding(*record_);
+  const Holding holding(session_.record);
   for (std::span rest = list.pages(); !rest.empty();) {
     std::size_t count = 1;
-    if (Writer writer(*this); writer.try_begin_write(rest[0], 0)) {
-      const Status status = writer.write_cold_run(rest, record_->cleaner_writes, count);
+    if (try_begin_write(rest[0], 0)) {
+      const Status status = write_cold_run(rest, session_.record.cleaner_writes, count);
       result.note(status);
       written += status == Status::ok ? count : 0;
     }
@@ -260,25 +268,22 @@ Status Client<Design>::clean(std::size_t budget, std::size_t& written) noexcept 
 // It takes each dirty page as a write would. So it outwaits a write that may fail, and a holder of
 // the exclusive lock that has logged a change and not yet given its position.
 template <class Design>
-Result<std::uint64_t> Client<Design>::oldest_log_position() noexcept {
-  if (const Status status = may_wait_for_pages(); status != Status::ok) {
-    return status;
-  }
-  const Holding holding(*record_);
+Result<std::uint64_t> Writer<Design>::oldest_log_position() noexcept {
+  const Holding holding(session_.record);
   PageList list;
-  if (const Status status = list_pages({}, kDirty | kWriting, list); status != Status::ok) {
+  if (const Status status = finder_.list_pages({}, kDirty | kWriting, list); status != Status::ok) {
     return status;
   }
   std::uint64_t oldest = 0;
   for (ListedPage& page : list.pages()) {
-    const Result<bool> is_dirty = Writer(*this).await_begin_write(page);
+    const Result<bool> is_dirty = await_begin_write(page);
     if (!is_dirty.ok()) {
       return is_dirty.status();
     }
     if (*is_dirty) {
       const std::uint64_t position = pool_.io[page.buffer].oldest.load(relaxed);
       oldest = position != 0 && (oldest == 0 || position < oldest) ? position : oldest;
-      Writer(*this).cancel_write(page.buffer);
+      cancel_write(page.buffer);
     }
   }
   return oldest;

@@ -110,7 +110,7 @@ class Engine {
         pool_.move_after = 0;
         pool_.prediction_pause = 0;
       }
-      clients_.push_back(*PoolClient::attach(pool_, make_storage(disk)));
+      clients_.emplace_back(*PoolClient::attach(pool_, make_storage(disk)));
       EXPECT_EQ(clients_.back().set_hooks(hooks), Status::ok);
     }
   }
@@ -364,8 +364,8 @@ TEST_F(PoolIoSteps, ASmallFlushAndDropCostTheSameInAnyPool) {
   for (const std::size_t buffers : {100U, 20'000U}) {
     const BufferPool::Config config{buffers, 2, kPageBytes};
     const SharedMemory memory(*SharedPool::bytes(config));
-    PoolClient client =
-        *PoolClient::attach(*SharedPool::create(memory.span(), config), make_storage(disk));
+    PoolClient client(
+        *PoolClient::attach(*SharedPool::create(memory.span(), config), make_storage(disk)));
     use_briefly(client, costs[buffers > 100]);
   }
   EXPECT_GT(costs[0].steps, 0U);
@@ -376,7 +376,7 @@ TEST_F(PoolIoSteps, IdleProcessesAddNothingToAFlushOrADrop) {
   const BufferPool::Config config{8, 8, kPageBytes};
   const SharedMemory memory(*SharedPool::bytes(config));
   const SharedPool pool = *SharedPool::create(memory.span(), config);
-  PoolClient client = *PoolClient::attach(pool, make_storage(disk));
+  PoolClient client(*PoolClient::attach(pool, make_storage(disk)));
   const auto measure = [&] {
     Cost cost;
     use_briefly(client, cost);
@@ -389,7 +389,7 @@ TEST_F(PoolIoSteps, IdleProcessesAddNothingToAFlushOrADrop) {
   std::deque<Child> idle;
   while (idle.size() < 4) {
     idle.emplace_back([&] {
-      const PoolClient own = *PoolClient::attach(pool, make_storage(disk));
+      const PoolClient own(*PoolClient::attach(pool, make_storage(disk)));
       pause();
     });
   }

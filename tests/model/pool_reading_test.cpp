@@ -20,7 +20,7 @@ struct QueuedWorld {
   void prefetch(std::uint32_t block) {
     model::require(world.client(1).prefetch(tag_of(block), 1) == Status::ok, "a prefetch failed");
   }
-  void take_in() { world.client(1).take_in_all_reads(); }
+  void complete() { world.client(1).reads().complete_all(); }
 
   std::optional<QueuedStorage> queue;
   World world{4, kCold};
@@ -36,7 +36,7 @@ TEST(PoolReadingModel, AQueuedReadIsOpenedOrRevokedButNotBoth) {
                       world.write(0, 0);
                       world.read(0, 1);
                     },
-                    [&] { ahead.take_in(); }});
+                    [&] { ahead.complete(); }});
         EXPECT_EQ(world.stats().used, 2U);
         world.read(1, 0);
         world.read(1, 1);
@@ -51,7 +51,7 @@ TEST(PoolReadingModel, NobodyWaitsForAnOwnerThatNeverCallsAgain) {
     QueuedWorld ahead;
     World& world = ahead.world;
     model::run({[&] { world.write(0, 0); }, [&] { ahead.prefetch(0); }});
-    ahead.take_in();
+    ahead.complete();
     EXPECT_EQ(world.stats().used, 1U);
     world.read(1, 0);
     world.expect_nothing_lost();
@@ -67,10 +67,10 @@ TEST(PoolReadingModel, NoPageThatWasReadAheadSurvivesATruncation) {
                 [&] {
                   ahead.prefetch(1);
                   if (takes_in) {
-                    ahead.take_in();
+                    ahead.complete();
                   }
                 }});
-    ahead.take_in();
+    ahead.complete();
     EXPECT_EQ(world.stats().used, 0U);
     EXPECT_EQ(world.stats().pins, 0U);
   });
@@ -82,7 +82,7 @@ TEST(PoolReadingModel, JoinedReadsThatOverlapBothEnd) {
     World world(2, kCold);
     world.write(0, 2);
     const auto read_two = [&](unsigned index) {
-      world.client(index).read_ahead(tag_of(index), 2, true);
+      world.client(index).read_ahead().start(tag_of(index), 2, true);
     };
     model::run({[&] { read_two(0); }, [&] { read_two(1); }});
     for (const std::uint32_t block : {1U, 0U, 2U}) {

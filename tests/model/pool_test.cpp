@@ -119,9 +119,10 @@ TEST(PoolModel, APageThatMovesKeepsItsWritesAndMissesNoFlush) {
     for (std::uint32_t block = 0; block < 3; ++block) {
       bufmap_page pin = world.get(0, block, LockMode::exclusive);
       world.change(0, pin);
-      misplaced = world.client(0).pool().is_preferred(pin.buffer, detail::Key::of(tag_of(block)))
-                      ? misplaced
-                      : block;
+      misplaced =
+          world.client(0).session().pool.is_preferred(pin.buffer, detail::Key::of(tag_of(block)))
+              ? misplaced
+              : block;
       world.client(0).release(pin);
     }
     const unsigned rival = model::choose(4);  // It writes one of the blocks, or flushes.
@@ -134,7 +135,7 @@ TEST(PoolModel, APageThatMovesKeepsItsWritesAndMissesNoFlush) {
                     EXPECT_EQ(world.disk.values, world.latest);
                   }
                 }});
-    moves += world.client(1).record().moves.get();
+    moves += world.client(1).session().record.moves.get();
     world.expect_nothing_lost();
     EXPECT_EQ(world.disk.reads, 3U);
   });
@@ -154,10 +155,10 @@ TEST(PoolModel, OneMovingPinIsNeverTakenForTwo) {
       pin = world.get(0, 1 - first, LockMode::none);
     };
     const auto reserve = [&] {
-      const Result<BufferId> idle = world.client(1).reserve_idle_buffer();
+      const Result<BufferId> idle = world.client(1).evictor().reserve_idle_buffer();
       model::require(idle.ok(), "all_pinned, with one pin in two buffers");
       if (*idle != BUFMAP_NONE) {
-        world.client(1).pool().descriptor(*idle).give_up_claim();
+        world.client(1).session().pool.descriptor(*idle).give_up_claim();
       }
     };
     model::run({move_pin, reserve});

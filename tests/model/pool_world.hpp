@@ -68,14 +68,14 @@ class World {
         pool_.move_after = 0;
         pool_.prediction_pause = 0;
       }
-      clients_.push_back(*detail::PoolClient::attach(pool_, make_storage(disk)));
+      clients_.emplace_back(*detail::PoolClient::attach(pool_, make_storage(disk)));
     }
   }
 
   // Gives the last client another storage, which must outlive the world.
   void reattach_last(const Storage& storage) {
     clients_.pop_back();
-    clients_.push_back(*detail::PoolClient::attach(pool_, storage));
+    clients_.emplace_back(*detail::PoolClient::attach(pool_, storage));
   }
 
   detail::PoolClient& client(unsigned index) { return clients_[index]; }

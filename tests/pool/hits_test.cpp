@@ -196,10 +196,10 @@ TEST_F(PoolHits, ACheckpointLearnsOfADeathInTheMiddleOfAMove) {
   // The mover has given the buffer the other page's tag, and has not yet changed the table.
   Child mover([&] {
     PoolClient own = attach();
-    const detail::PoolClient& core = detail::PoolAccess::core(own);
-    detail::pool::Descriptor& descriptor = core.pool().descriptor(buffer);
+    const auto& session = detail::PoolAccess::core(own).session();
+    detail::pool::Descriptor& descriptor = session.pool.descriptor(buffer);
     detail::pool::Word seen = descriptor.state();
-    core.record().will_hold();
+    session.record.will_hold();
     ASSERT_TRUE(descriptor.try_close(seen));
     descriptor.set_key(detail::Key::of(block(1)));
     std::raise(SIGKILL);

@@ -23,7 +23,7 @@ extern "C" {
 #define BUFMAP_READ_STREAM_MAX_DEPTH 64u
 
 /** Pins a page, unlocked, if that needs no I/O and no wait for any. Otherwise it returns
- * BUFMAP_E_NOT_CACHED. It first takes in this client's reads that have ended. */
+ * BUFMAP_E_NOT_CACHED. It first completes this client's reads that have ended. */
 BUFMAP_API int bufmap_pool_try_get(bufmap_pool_client* client, const bufmap_tag* tag,
                                    bufmap_page* page);
 

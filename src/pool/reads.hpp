@@ -1,0 +1,198 @@
+// Reads that nobody waits for yet: several pages in one call, and several calls in flight.
+//
+// A queued read outlasts the call that started it, and its owner may then wait for a lock, or never
+// call again. So its buffers are not closed, which would make others wait, but in one of two states
+// that have the owner's pin and no page:
+//   ahead    kReadAhead   the tag maps to the buffer
+//   revoked  no flag      another client wanted the tag, and erased the mapping
+//
+//   closed -> ahead -> closed by the owner -> open, or free if the read failed
+//                   -> closed by another   -> revoked -> free
+//
+// Invariants
+//   1. One compare-and-swap turns kReadAhead into the claim, so the owner opens the page or another
+//      client revokes it, never both.
+//   2. Whoever loads, adds or drops a block first ends the mapping of its tag. So if the owner
+//      wins, the block has not changed on storage since before the read began.
+//   3. The pin lasts until the storage has finished with the buffer, so nobody reuses it earlier.
+//   4. At most a quarter of the buffers are ahead or revoked.
+//
+// Progress. Nobody waits for another client's queued read: revoking takes no I/O and no wait. A
+// client that gathers buffers for a read holds several claims, and waits for none meanwhile.
+#pragma once
+
+#include <span>
+
+#include "pool/frames.hpp"
+#include "pool/read_queue.hpp"
+
+namespace bufmap::detail::pool {
+
+inline bool claim_read_ahead(Descriptor& descriptor) noexcept {
+  for (Word seen = descriptor.state(); (seen & kReadAhead) != 0;) {
+    if (descriptor.replace(seen, (seen & ~kReadAhead) | kClaimed)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+template <class Design>
+class Reads {
+ public:
+  Reads(Session<Design>& session, Frames<Design>& frames) noexcept
+      : session_(session), frames_(frames) {}
+  Reads(const Reads&) = delete;
+  ~Reads() {
+    if (queue_.is_open() && !session_.is_inherited()) {
+      complete_all();
+      queue_.close(session_.storage.extensions());
+    }
+  }
+
+  Status open_queue() noexcept {
+    return session_.is_inherited() ? Status::inherited : queue_.open(session_.storage.extensions());
+  }
+  bool has_queue() const noexcept { return queue_.is_open(); }
+
+  // Reserves room in the queue for a read of up to `most` blocks. try_queue() must follow.
+  bool try_reserve(std::uint32_t most) noexcept;
+  // These two are for a read whose blocks are mapped to closed buffers.
+  bool try_queue(const JoinedRead& read, std::uint32_t reserved) noexcept;
+  void read_now(const JoinedRead& read) noexcept;
+
+  // These open the pages of queued reads. The last two wait for them.
+  void complete_ended() noexcept;
+  void complete_reads_of(const Tag& tag) noexcept;
+  void complete_all() noexcept;
+
+  void end_read_ahead(BufferId buffer, const Key& key) noexcept;
+
+ private:
+  void end_read(BufferId buffer, bool succeeded) noexcept;
+  void complete(ReadQueue::Ticket ticket) noexcept;
+
+  Session<Design>& session_;
+  Frames<Design>& frames_;
+  const Shared<Design>& pool_ = session_.pool;
+  ReadQueue queue_;
+};
+
+template <class Design>
+bool Reads<Design>::try_reserve(std::uint32_t most) noexcept {
+  if (queue_.is_open() && !queue_.is_full()) {
+    Atomic<std::uint32_t>& ahead = pool_.control->reading_ahead;
+    const auto limit = static_cast<std::uint32_t>(pool_.active()) / 4;
+    for (std::uint32_t seen = ahead.load(relaxed); seen + most <= limit;) {
+      if (ahead.compare_exchange(seen, seen + most, relaxed, relaxed)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+template <class Design>
+bool Reads<Design>::try_queue(const JoinedRead& read, std::uint32_t reserved) noexcept {
+  const bool queued = read.count != 0 && queue_.start(session_.storage.extensions(), read);
+  if (const std::uint32_t used = queued ? read.count : 0; used != reserved) {
+    pool_.control->reading_ahead.fetch_sub(reserved - used, relaxed);
+  }
+  if (queued) {
+    session_.record.will_hold();
+    for (const BufferId buffer : std::span(read.buffers, read.count)) {
+      pool_.descriptor(buffer).end_claim(~Word{0}, kReadAhead);
+    }
+  }
+  return queued;
+}
+
+// The buffers lose their pins first, so that a miss which finds no other waits for them.
+template <class Design>
+void Reads<Design>::read_now(const JoinedRead& read) noexcept {
+  for (const BufferId buffer : std::span(read.buffers, read.count)) {
+    pool_.descriptor(buffer).leave(kPin);
+  }
+  const UsableExtensions& extensions = session_.storage.extensions();
+  const bool joins = read.count > 1 && extensions.read_pages != nullptr;
+  const bool all_read = joins && extensions.read_pages(extensions.context, &read.first, read.pages,
+                                                       read.count) == BUFMAP_OK;
+  for (std::uint32_t i = 0; i < read.count; ++i) {
+    end_read(read.buffers[i],
+             joins ? all_read : session_.storage.read(read.tag(i), read.pages[i]) == Status::ok);
+  }
+}
+
+// For the claimer: opens the buffer with no pin, or frees it.
+template <class Design>
+void Reads<Design>::end_read(BufferId buffer, bool succeeded) noexcept {
+  Descriptor& descriptor = pool_.descriptor(buffer);
+  const bool is_sound =
+      succeeded && session_.hooks.verify(descriptor.key().tag(), pool_.page(buffer)) == Status::ok;
+  tsan::writer_publishes(&descriptor);
+  if (is_sound) {
+    descriptor.open(~(kPins | kPolicyBits), Replacement::admitted(true));
+  } else {
+    frames_.abandon_load(buffer);
+  }
+}
+
+// Waits for a queued read, and opens the pages that were not revoked.
+template <class Design>
+void Reads<Design>::complete(ReadQueue::Ticket ticket) noexcept {
+  const bool succeeded = queue_.await(session_.storage.extensions(), ticket);
+  const JoinedRead& read = queue_.release(ticket);
+  for (const BufferId buffer : std::span(read.buffers, read.count)) {
+    Descriptor& descriptor = pool_.descriptor(buffer);
+    if (claim_read_ahead(descriptor)) {
+      session_.replacement.arrived(buffer);
+      end_read(buffer, succeeded);
+    } else {
+      tsan::writer_publishes(&descriptor);
+      descriptor.leave(kPin);
+      session_.replacement.freed(buffer);
+    }
+  }
+  pool_.control->reading_ahead.fetch_sub(read.count, relaxed);
+  session_.record.let_go();
+}
+
+template <class Design>
+void Reads<Design>::complete_ended() noexcept {
+  while (const auto ticket = queue_.any_ended(session_.storage.extensions())) {
+    complete(*ticket);
+  }
+}
+
+template <class Design>
+void Reads<Design>::complete_reads_of(const Tag& tag) noexcept {
+  while (const auto ticket = queue_.any_reading(tag)) {
+    complete(*ticket);
+  }
+}
+
+template <class Design>
+void Reads<Design>::complete_all() noexcept {
+  while (const auto ticket = queue_.any()) {
+    complete(*ticket);
+  }
+}
+
+// For a client that wants the tag which a lookup found at `buffer`, and will look again. If the
+// buffer is ahead, it waits for the read if that is its own, and otherwise revokes it.
+template <class Design>
+void Reads<Design>::end_read_ahead(BufferId buffer, const Key& key) noexcept {
+  Descriptor& descriptor = pool_.descriptor(buffer);
+  if ((descriptor.state() & kReadAhead) == 0 || !descriptor.holds(key)) {
+    return;
+  }
+  complete_reads_of(key.tag());
+  const Holding holding(session_.record);
+  if (claim_read_ahead(descriptor)) {
+    session_.map.erase(descriptor.key().tag());
+    descriptor.end_claim(kPins, 0);
+    session_.replacement.freed(buffer);  // The owner may have left meanwhile.
+  }
+}
+
+}  // namespace bufmap::detail::pool
