@@ -3,6 +3,7 @@
 
 A fault is a [[fault]] table in a .toml file beside this script. It replaces the one occurrence of
 `find` in `file` with `replace`; the program `target` must then fail the GoogleTest filter `test`.
+With `release = true`, `target` is built as the release preset builds it, and `test` is CTest's.
 """
 
 import argparse
@@ -19,8 +20,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 COPY = ROOT / "build/faults/source"
 BUILD = ROOT / "build/faults/build"
-COPIED = ("CMakeLists.txt", "LICENSE", "README.md", "bench", "cmake", "docs", "include", "src",
-          "tests")
+RELEASE_BUILD = ROOT / "build/faults/release"
+COPIED = ("CMakeLists.txt", "CMakePresets.json", "LICENSE", "README.md", "bench", "cmake", "docs",
+          "include", "src", "tests")
 SOUND_SECONDS = 600  # The most that a test may take with no fault planted.
 
 
@@ -34,6 +36,7 @@ class Fault:
     target: str
     test: str
     quick: bool = False
+    release: bool = False
 
     def __str__(self) -> str:
         return f"{self.component}: {self.name}"
@@ -89,12 +92,32 @@ def configure(targets: set[str]) -> bool:
                  f"-DCMAKE_RUNTIME_OUTPUT_DIRECTORY={BUILD / 'bin'}")
 
 
-def build(*targets: str) -> bool:
-    return cmake("--build", BUILD, "--target", *targets)
+def configure_release() -> bool:
+    return cmake("-S", COPY, "-B", RELEASE_BUILD, "--preset", "release", "-DBUFMAP_BUILD_BENCH=OFF")
 
 
-def run_test(target: str, test: str, seconds: float) -> str | None:
+def build(*faults: Fault) -> bool:
+    return all(cmake("--build", RELEASE_BUILD if release else BUILD, "--target",
+                     *{fault.target for fault in faults if fault.release == release})
+               for release in {fault.release for fault in faults})
+
+
+def run_test(fault: Fault, seconds: float) -> str | None:
     """Returns how the test failed, or None if it passed."""
+    if fault.release:
+        return run_ctest(fault.test, seconds)
+    return run_gtest(fault.target, fault.test, seconds)
+
+
+def run_ctest(test: str, seconds: float) -> str | None:
+    done = subprocess.run(["ctest", "--test-dir", RELEASE_BUILD, "--output-on-failure", "--timeout",
+                           str(seconds), "--no-tests=error", "-R", test],
+                          capture_output=True, text=True, check=False)
+    cause = re.search(r"^budgets: (.*)", done.stdout, re.MULTILINE)
+    return None if done.returncode == 0 else f"{test} ({cause[1]})" if cause else test
+
+
+def run_gtest(target: str, test: str, seconds: float) -> str | None:
     command = [str(BUILD / "bin" / target), f"--gtest_filter={test}", "--gtest_fail_fast"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
                           errors="replace", cwd=BUILD, process_group=0) as process:
@@ -118,11 +141,11 @@ def is_caught(fault: Fault, sound_seconds: float) -> bool:
     original = (COPY / fault.file).read_text()
     try:
         (COPY / fault.file).write_text(original.replace(fault.find, fault.replace))
-        if not build(fault.target):
+        if not build(fault):
             print(f"BROKEN  {fault}: it does not compile", flush=True)
             return False
         # A busy machine must not pass for a hang.
-        failure = run_test(fault.target, fault.test, 60 + 10 * sound_seconds)
+        failure = run_test(fault, 60 + 10 * sound_seconds)
     finally:
         (COPY / fault.file).write_text(original)
     verdict = f"caught  {fault}: {failure}" if failure else f"MISSED  {fault}: {fault.test} passes"
@@ -153,13 +176,14 @@ def main() -> int:
 
     print(f"Building and testing the unchanged source, then {len(faults)} faults", flush=True)
     copy_source()
-    targets = {fault.target for fault in faults}
-    if not configure(targets) or not build(*targets):
+    if any(fault.release for fault in faults) and not configure_release():
+        return 1
+    if not configure({fault.target for fault in faults}) or not build(*faults):
         return 1
     seconds = {}
-    for target, test in sorted({(fault.target, fault.test) for fault in faults}):
+    for (target, test), fault in sorted({(f.target, f.test): f for f in faults}.items()):
         start = time.monotonic()
-        if failure := run_test(target, test, SOUND_SECONDS):
+        if failure := run_test(fault, SOUND_SECONDS):
             sys.exit(f"with no fault planted, {target} fails: {failure}")
         seconds[target, test] = time.monotonic() - start
 
