@@ -9,7 +9,4 @@ namespace bufmap::bench::coherence {
 // Measures `load` here at one and two clients, and models the same runs. It must outlive them.
 void add_host_check(Suite& suite, const Load& load);
 
-// Models the published experiments, calibrated on their unpatched curves.
-void add_published_check(Suite& suite);
-
 }  // namespace bufmap::bench::coherence

@@ -8,7 +8,9 @@
 #include <stdexcept>
 
 namespace bufmap::bench::coherence {
+namespace {
 
+// A layout that is not shipped gets the two-socket Xeon's figures.
 Costs costs_of(const std::string& layout) {
   if (layout == "power8") {
     return {.within_node = 173, .across_nodes = 443, .locked = 20};
@@ -18,6 +20,8 @@ Costs costs_of(const std::string& layout) {
   }
   return {};
 }
+
+}  // namespace
 
 Machine Machine::of(const std::string& layout, numa::ClientPolicy policy, unsigned clients) {
   const Result<numa::Topology> topology = numa::Topology::from_layout(layout.c_str());

@@ -20,12 +20,8 @@ struct Costs {
   Time access = 0.5;  // Any other access, with the instructions around it.
   Time pause = 20;    // One turn of a spin loop, or a look at the clock.
   Time system_call = 500;
-  Time wake_up = 5000;           // From a futex's wake until the sleeper can run.
-  Time between_preemptions = 0;  // The mean for a client that shares its CPU, or 0 for never.
+  Time wake_up = 5000;  // From a futex's wake until the sleeper can run.
 };
-
-// What is assumed of a layout. One that is not shipped gets the two-socket Xeon's figures.
-Costs costs_of(const std::string& layout);
 
 // Where a client runs. CPUs and cores are numbered in order of first use.
 struct Placement {

@@ -52,7 +52,7 @@ void add_curves(Suite& suite, const std::string& name, const Load& load,
 }
 
 void coherence_suite(Suite& suite) {
-  std::vector<std::string> known, checks{"here", "published"};
+  std::vector<std::string> known, checks{"here"};
   const std::vector<Load> usual = all_loads();
   for (const Load& load : usual) {
     known.push_back(load.name);
@@ -75,8 +75,7 @@ void coherence_suite(Suite& suite) {
   options.number("--other-work", other_work, "Nanoseconds between operations", 0, 1e9);
   options.number("--accesses", accesses, "Accesses counted for a point, after as many more",
                  1 << 16, 1 << 30);
-  options.texts("--checks", checks, "Compare the model with runs here, and with published curves",
-                {"here", "published", "none"});
+  options.texts("--checks", checks, "Compare the model with runs here", {"here", "none"});
   suite.parse();
   if (suite.processes()) {
     throw std::invalid_argument("--processes: modelled clients are neither threads nor processes");
@@ -123,9 +122,6 @@ void coherence_suite(Suite& suite) {
     if (has(checks, "here") && has(loads, load.name)) {
       add_host_check(suite, load);
     }
-  }
-  if (has(checks, "published")) {
-    add_published_check(suite);
   }
   suite.run();
 }

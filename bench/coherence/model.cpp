@@ -173,7 +173,6 @@ class Model : public detail::Observer {
 
   Line& count_access(std::uintptr_t address) {
     ++accesses_;
-    scheduler_.yield_if_preempted();
     return caches_.line(address);
   }
 

@@ -2,15 +2,13 @@
 
 #include <bufmap/detail/os/fatal.hpp>
 
-#include <cmath>
 #include <utility>
 
 namespace bufmap::bench::coherence {
 
 using boost::context::fiber;
 
-Scheduler::Scheduler(const Machine& machine)
-    : between_preemptions_(machine.costs.between_preemptions), cpus_(machine.clients.size()) {
+Scheduler::Scheduler(const Machine& machine) : cpus_(machine.clients.size()) {
   for (unsigned client = 0; client < machine.clients.size(); ++client) {
     clients_.push_back({machine.clients[client].cpu, machine.slowdown(client)});
   }
@@ -66,10 +64,6 @@ void Scheduler::take_cpu(bool ahead) {
   if (std::exchange(cpu.busy, true)) {
     cpu.waiting.insert(ahead ? cpu.waiting.begin() : cpu.waiting.end(), self_);
     park();
-  }
-  if (between_preemptions_ != 0) {  // They come at random, as other tasks' wake-ups do.
-    const double uniform = (random_.next() + 0.5) / 0x1p32;
-    clients_[self_].preempted_at = now() - between_preemptions_ * std::log(uniform);
   }
 }
 

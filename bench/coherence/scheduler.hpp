@@ -1,11 +1,10 @@
 // Clients as coroutines on one thread, each with a virtual clock. The earliest runs, and ties go
 // to the lowest index, so a run is deterministic.
 //
-// Clients that share a CPU take turns at it, and change when one gives it up or is preempted.
+// Clients that share a CPU take turns at it, and change when one gives it up.
 #pragma once
 
 #include "coherence/machine.hpp"
-#include "harness/random.hpp"
 
 #include <boost/context/fiber.hpp>
 
@@ -52,18 +51,12 @@ class Scheduler {
   void take_cpu(bool ahead);
   // Goes behind the clients that wait for this CPU.
   void yield();
-  void yield_if_preempted() {
-    if (now() >= clients_[self_].preempted_at) {
-      yield();
-    }
-  }
 
  private:
   struct Client {
     unsigned cpu;
     double slowdown;
     Time clock = 0;
-    Time preempted_at = kForever;
     std::uint64_t parks = 0;  // Tells an event for this park from one left by an earlier one.
     boost::context::fiber fiber{};
   };
@@ -80,8 +73,6 @@ class Scheduler {
     std::uint64_t parks;
   };
 
-  Time between_preemptions_;
-  Random random_{0};
   std::vector<Client> clients_;
   std::vector<Cpu> cpus_;
   std::priority_queue<Event> events_;

@@ -123,3 +123,10 @@ def test_the_matrix_is_markdown_and_keeps_losing_cells(capsys: Output) -> None:
     assert main(["matrix", ".", "--counter", "bytes"]) == 0
     assert capsys.readouterr().out.endswith("| e | 4* | 64 | 64 | 64 |\n")
     assert main(["matrix", ".", "--clients", "1"]) == 1
+
+
+def test_an_earlier_releases_model_of_a_published_experiment_is_still_plotted() -> None:
+    stored = journal({"spinlock_guarded baseline modelled": [4], "wait_free ours modelled": [6]})
+    stored.write_text(stored.read_text().replace('"published": []', '"published": ["lwlock"]'))
+    assert main(["report", str(stored), "--out", "again"]) == 0
+    assert "wait_free_shared" in Path("again/s-e.svg").read_text()

@@ -1,9 +1,6 @@
 // The model, on programs whose traffic can be worked out by hand.
 #include "coherence/model.hpp"
 
-#include "coherence/calibration.hpp"
-#include "coherence/servers.hpp"
-
 #include <bufmap/detail/os/atomic.hpp>
 
 #include <gtest/gtest.h>
@@ -119,21 +116,15 @@ TEST(Model, ASleeperGivesUpItsCpuUntilItsDeadline) {
   EXPECT_NEAR(outcome.sleeps, 1, 0.01);
 }
 
-TEST(Model, AClientLosesItsCpuInsideAnOperationOnlyIfPreempted) {
-  const auto overlaps = [](Time between_preemptions) {
-    Machine machine{{{0, 0, 0}, {0, 0, 0}}};
-    machine.costs.between_preemptions = between_preemptions;
-    unsigned count = 0;
-    run_script(machine, [&](Words& words, unsigned client) {
-      words[0].store(client, relaxed);
-      compute(1000);
-      count += words[0].load(relaxed) != client ? 1U : 0U;
-      return true;
-    });
-    return count;
-  };
-  EXPECT_EQ(overlaps(0), 0U);
-  EXPECT_NEAR(overlaps(100'000), 200, 50);  // One in a hundred of 20,000 operations.
+TEST(Model, AClientKeepsItsCpuThroughoutAnOperation) {
+  unsigned overlaps = 0;
+  run_script(Machine{{{0, 0, 0}, {0, 0, 0}}}, [&](Words& words, unsigned client) {
+    words[0].store(client, relaxed);
+    compute(1000);
+    overlaps += words[0].load(relaxed) != client ? 1U : 0U;
+    return true;
+  });
+  EXPECT_EQ(overlaps, 0U);
 }
 
 TEST(Model, AWrongResultFailsTheRun) {
@@ -153,51 +144,6 @@ TEST(Model, ARunWithSleepsAndWakesRepeatsExactly) {
   EXPECT_GT(first.sleeps, 0);
   EXPECT_EQ(first.rate, second.rate);
   EXPECT_EQ(first.transfers(), second.transfers());
-}
-
-// Its rate is bound by its work at one client, and by its line at many.
-std::unique_ptr<Workload> counting_server(unsigned /*clients*/, Time work) {
-  return std::make_unique<Scripted>([work](Words& words, unsigned) {
-    compute(work);
-    words[0].fetch_add(1, relaxed);
-    return true;
-  });
-}
-
-TEST(Calibration, RecoversTheWorkAndTheLatenciesBehindACurve) {
-  Curve curve;
-  for (const unsigned clients : {1U, 48U}) {
-    Machine machine = Machine::of("xeon-60", numa::ClientPolicy::scatter, clients);
-    machine.costs.within_node *= 3;
-    machine.costs.across_nodes *= 3;
-    curve[clients] = simulate(machine, *counting_server(clients, 4000), {20'000}).rate;
-  }
-  Calibration fit("xeon-60", counting_server, curve);
-  EXPECT_NEAR(fit.work(48), 4000, 200);
-  EXPECT_NEAR(fit.costs().across_nodes / costs_of("xeon-60").across_nodes, 3, 0.3);
-  EXPECT_EQ(fit.costs().between_preemptions, 0);
-}
-
-TEST(Calibration, BlamesPreemptionForAPeakBeyondTheCpus) {
-  const Calibration fit("core:2 pu:1", counting_server, {{1, 1e5}, {4, 1.5e5}});
-  EXPECT_GT(fit.costs().between_preemptions, 0);
-  EXPECT_EQ(fit.costs().within_node, Costs().within_node);
-}
-
-TEST(Calibration, RefusesACurveThatNeverRises) {
-  EXPECT_THROW(Calibration("xeon-60", counting_server, {{1, 2}, {2, 1}}), std::invalid_argument);
-}
-
-// With no other work, the clients meet in every lock and race for pages.
-TEST(Servers, GiveRightResultsUnderContention) {
-  const Machine machine = Machine::of("core:8 pu:1", numa::ClientPolicy::scatter, 24);
-  for (const std::vector<Variant>& variants :
-       {table_servers(1), lock_servers(), procarray_servers(true)}) {
-    for (const Variant& variant : variants) {
-      EXPECT_EQ(simulate(machine, *variant.server(24, 0), {.operations = 400}).operations, 400U)
-          << variant.name;
-    }
-  }
 }
 
 TEST(Model, NamesALayoutThatItCannotRead) {

@@ -39,21 +39,13 @@ def test_every_figure_is_labelled_and_the_hottest_line_is_named() -> None:
     assert "128-byte lines" in top and "hottest" not in top and "hottest" in below
 
 
-def test_the_checks_set_the_model_beside_measured_and_published_rates() -> None:
-    coherence("--loads hot --benchmark_filter=here_hot/bufmap/clients:1/"
-              "|published_procarray_unlogged/wide_structs/clients:(1|80)/"
-              "|published_slru_1024/banked/clients:50/")
-    here, published, slru = results.load(Path("coherence.jsonl")).experiments
+def test_the_check_sets_the_model_beside_measured_rates() -> None:
+    coherence("--loads hot --benchmark_filter=here_hot/bufmap/clients:1/")
+    (here,) = results.load(Path("coherence.jsonl")).experiments
     measured, modelled = (series.points[1] for series in here.series)
     assert [series.source for series in here.series] == ["measured", "modelled"]
     assert modelled.counter("modelled_over_measured").median == pytest.approx(
         modelled.rate().median / measured.rate().median, rel=1e-3)
-    # The model is fitted to these points, so it must come back to them.
-    fitted = published.series[0].points
-    assert fitted[1].counter("modelled_over_published").median == pytest.approx(1, abs=0.05)
-    assert fitted[80].counter("modelled_over_published").median == pytest.approx(1, abs=0.3)
-    # A line through 121 tps at 1,024 buffers and 184 at 32, in time, gives this at 8.
-    assert slru.series[0].points[50].rate().median == pytest.approx(186.3, abs=0.1)
 
 
 @pytest.mark.parametrize("options, named", [

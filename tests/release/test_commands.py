@@ -21,7 +21,7 @@ EVERY_SUITE = "--quick --out --clients --seconds --rounds --contenders"
 SUITES = {
     "allocator": "--processes --loads pair small passed large",
     "coherence": "--processes --loads --layouts --entries --placement compact cores scatter "
-                 "--within-node --across-nodes --other-work --accesses --checks here published",
+                 "--within-node --across-nodes --other-work --accesses --checks here",
     "locks": "--processes --writers --inside --outside",
     "pgbench": "--baseline --candidate --control --workload --scale --set",
     "pool": "--processes --loads dependent independent zipf hot evicting --sizes --states fresh "
