@@ -171,7 +171,7 @@ const Contender kPartitionedSpinlock{"partitioned_spinlock", Role::baseline, fal
                                      run<Partitioned<SpinlockLWLock>>};
 const Contender kPartitionedCas{"partitioned_cas", Role::baseline, false,
                                 run<Partitioned<CasLWLock>>};
-const Contender kPartitionedLwlock{"partitioned_lwlock", Role::ours, false,
+const Contender kPartitionedLwlock{"partitioned_lwlock", Role::baseline, false,
                                    run<Partitioned<LWLock>>};
 
 }  // namespace bufmap::bench::tps

@@ -38,6 +38,9 @@ def test_every_preset_runs_and_says_how_far_it_was_scaled() -> None:
     assert set(found) == {"power8_8gb", "power8_16gb", "lwlock", "read_write"}
     assert all(names >= {"bufmap", "partitioned"} for names in found.values())
     assert "partitioned_spinlock" in found["lwlock"]
+    # The overview lists the losses of ours, and a baseline's loss to another is none of them.
+    assert {series.contender for experiment in results.load(Path("tps.jsonl")).experiments
+            for series in experiment.series if series.role == "ours"} == {"bufmap"}
 
 
 def test_the_presets_have_the_published_client_counts_and_the_machines() -> None:
