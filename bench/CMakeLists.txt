@@ -1,5 +1,9 @@
 # The benchmarks. Each directory here that has a `packages` file is a suite; see docs/benchmarks.md.
 
+if(NOT BUFMAP_BUILD_NUMA)
+  message(FATAL_ERROR "The benchmarks place their clients with bufmap::numa: set BUFMAP_BUILD_NUMA")
+endif()
+
 set(BUFMAP_BENCH_SUITES "" CACHE STRING "The benchmark suites to configure; empty means all")
 
 # The build tree mirrors the installed one, so the programs find each other the same way in both.
@@ -44,11 +48,10 @@ function(bufmap_add_suite name)
   else()
     add_executable(bench_${name} ${arg_SOURCES})
     bufmap_bench_program(bench_${name} suites ${name})
-    set(core bufmap)
+    set(core bufmap_internal)
     if(arg_OBSERVED)
       set(core bufmap_observed)
     elseif(arg_INTERNAL)
-      set(core bufmap_internal)
       target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
     endif()
     target_link_libraries(bench_${name} PRIVATE bench_harness ${arg_LIBRARIES} ${core})

@@ -1,19 +1,22 @@
 find_package(benchmark REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libnuma REQUIRED IMPORTED_TARGET numa)
 find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
 
 # Apart from the harness, since the suites that are written in Python need only this.
-add_library(bench_host STATIC control_group.cpp defaults.cpp machine.cpp)
+add_library(bench_host STATIC defaults.cpp machine.cpp memory.cpp pages.cpp)
 bufmap_own_target(bench_host)
 target_include_directories(bench_host
-  PUBLIC ${PROJECT_SOURCE_DIR}/bench ${PROJECT_SOURCE_DIR}/include)
+  PUBLIC ${PROJECT_SOURCE_DIR}/bench ${PROJECT_SOURCE_DIR}/include
+  PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(bench_host PRIVATE BUFMAP_BENCH_VERSION="${PROJECT_VERSION}")
-target_link_libraries(bench_host PRIVATE benchmark::benchmark)
+# A program that names the observed core links it ahead of this one, so it supplies every symbol.
+target_link_libraries(bench_host
+  PRIVATE benchmark::benchmark bufmap_internal bufmap::numa PkgConfig::libnuma)
 
-# It links no build of the core, so that a suite may choose the observed one.
-add_library(bench_harness STATIC
-  journal.cpp latencies.cpp memory.cpp options.cpp pages.cpp round.cpp suite.cpp zipf.cpp)
+add_library(bench_harness STATIC journal.cpp latencies.cpp options.cpp round.cpp suite.cpp zipf.cpp)
 bufmap_own_target(bench_harness)
 target_include_directories(bench_harness SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
 target_link_libraries(bench_harness

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <vector>
 
 namespace bufmap::bench {
@@ -14,10 +13,5 @@ constexpr bool is_large(std::size_t cpus) { return cpus >= 32; }
 
 // `counts`, which ascend, with a client for each CPU among them. They double until they get there.
 std::vector<unsigned> counts_up_to(std::vector<unsigned> counts, std::size_t cpus);
-
-// One CPU of each core, then a second of each, and so on. POWER numbers a core's threads in a row,
-// so in their own order the first eight clients would share a core.
-std::vector<unsigned> cores_first(const std::vector<unsigned>& cpus,
-                                  const std::function<std::size_t(unsigned cpu)>& core_of);
 
 }  // namespace bufmap::bench

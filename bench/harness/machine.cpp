@@ -1,23 +1,23 @@
 #include "harness/machine.hpp"
 
-#include "harness/control_group.hpp"
 #include "harness/defaults.hpp"
+#include "harness/memory.hpp"
+#include "os/cgroup.hpp"
+#include "os/procfs.hpp"
+
+#include <bufmap/numa.hpp>
 
 #include <benchmark/benchmark.h>
-#include <linux/mempolicy.h>
+#include <numa.h>
+#include <numaif.h>
 #include <sched.h>
-#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <system_error>
 
 namespace bufmap::bench {
 namespace {
@@ -33,6 +33,10 @@ std::string read_field(const char* path, const std::string& key = "") {
     }
   }
   return "";
+}
+
+std::size_t meminfo(const char* key) {
+  return detail::procfs::number("/proc/meminfo", key).value_or(0) * 1024;
 }
 
 std::string processor_name() {
@@ -57,33 +61,22 @@ std::string cache_sizes() {
 
 }  // namespace
 
-std::size_t read_number(const char* path, const std::string& key) {
-  return std::strtoull(read_field(path, key).c_str(), nullptr, 10);
-}
-
 const std::vector<unsigned>& allowed_cpus() {
   static const std::vector<unsigned> cpus = [] {
-    CpuMask mask{};
-    if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) {
-      throw std::system_error(errno, std::generic_category(), "sched_getaffinity");
+    const numa::Topology machine = require(numa::Topology::discover(), "this machine's topology");
+    const numa::Plan plan =
+        require(numa::Plan::create(machine, numa::ClientPolicy::cores, machine), "placing");
+    std::vector<unsigned> order(machine.cpus().size());
+    for (std::size_t client = 0; client < order.size(); ++client) {
+      order[client] = plan.actual(client).id;
     }
-    std::vector<unsigned> found;
-    for (unsigned cpu = 0; cpu < sizeof mask * 8; ++cpu) {
-      if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) {
-        found.push_back(cpu);
-      }
-    }
-    return cores_first(found, [](unsigned cpu) {
-      // A core is known by the first of its threads.
-      const std::string directory = "/sys/devices/system/cpu/cpu" + std::to_string(cpu);
-      return read_number((directory + "/topology/thread_siblings_list").c_str());
-    });
+    return order;
   }();
   return cpus;
 }
 
 std::size_t usable_cpus() {
-  static const std::size_t count = std::min(allowed_cpus().size(), group_limits().cpus);
+  static const std::size_t count = std::min(allowed_cpus().size(), detail::cgroup::cpu_quota());
   return count;
 }
 
@@ -96,23 +89,15 @@ bool run_on(const std::vector<unsigned>& cpus) {
 }
 
 bool interleave_allocations() {
-  std::array<unsigned long, 16> nodes{};                 // Linux supports 1,024.
-  constexpr unsigned long kBits = sizeof nodes * 8 + 1;  // The kernel reads one bit fewer.
+  const bitmask& nodes = *numa_all_nodes_ptr;
   int policy = MPOL_DEFAULT;
-  if (syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0 ||
-      policy != MPOL_DEFAULT ||
-      syscall(SYS_get_mempolicy, nullptr, nodes.data(), kBits, nullptr, MPOL_F_MEMS_ALLOWED) != 0) {
-    return false;
-  }
-  int count = 0;
-  for (const unsigned long word : nodes) {
-    count += std::popcount(word);
-  }
-  return count > 1 && syscall(SYS_set_mempolicy, MPOL_INTERLEAVE, nodes.data(), kBits) == 0;
+  return get_mempolicy(&policy, nullptr, 0, nullptr, 0) == 0 && policy == MPOL_DEFAULT &&
+         numa_bitmask_weight(&nodes) > 1 &&
+         set_mempolicy(MPOL_INTERLEAVE, nodes.maskp, nodes.size + 1) == 0;  // It reads a bit fewer.
 }
 
 std::size_t available_memory() {
-  return std::min(read_number("/proc/meminfo", "MemAvailable") * 1024, group_limits().memory);
+  return std::min(meminfo("MemAvailable:"), detail::cgroup::memory_room(0));
 }
 
 std::vector<std::pair<std::string, std::string>> describe_machine() {
@@ -135,7 +120,7 @@ std::vector<std::pair<std::string, std::string>> describe_machine() {
       {"class", is_large(usable_cpus()) ? "large" : "small"},
       {"numa node ids", read_field("/sys/devices/system/node/online")},
       {"caches", cache_sizes()},
-      {"memory", std::to_string(read_number("/proc/meminfo", "MemTotal") / 1024) + " MiB"},
+      {"memory", std::to_string(meminfo("MemTotal:") >> 20) + " MiB"},
       {"page size", std::to_string(sysconf(_SC_PAGESIZE) / 1024) + " KiB"},
       {"transparent huge pages", read_field("/sys/kernel/mm/transparent_hugepage/enabled")},
       {"kernel", std::string(system.sysname) + " " + system.release + " " + system.machine},

@@ -8,9 +8,6 @@
 
 namespace bufmap::bench {
 
-// The number after `key` at the start of a line of a file in /proc or /sys, or 0.
-std::size_t read_number(const char* path, const std::string& key = "");
-
 // The CPUs that the process could use when it first asked, with one of each core first.
 const std::vector<unsigned>& allowed_cpus();
 

@@ -1,6 +1,7 @@
 // Memory for the structures that a suite measures.
 #pragma once
 
+#include <bufmap/detail/os/mapping.hpp>
 #include <bufmap/memory.hpp>
 
 #include <cstddef>
@@ -11,26 +12,24 @@
 
 namespace bufmap::bench {
 
-// Zeroed, page-aligned memory.
+// Zeroed, page-aligned memory. No page is allocated before it is used.
 class Mapping {
  public:
   enum class Kind {
-    shared,       // Client processes see it too.
+    shared,       // In small pages that client processes see too.
     small_pages,  // Private, and never in huge pages.
     huge_pages,   // Private, and in transparent huge pages where the kernel grants them.
   };
 
   explicit Mapping(std::size_t bytes, Kind kind = Kind::shared);
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping();
 
   Memory span() const { return memory_; }
   void* data() const { return memory_.data(); }
   std::size_t size() const { return memory_.size(); }
 
  private:
-  Memory memory_;
+  detail::Mapping mapping_;
+  Memory memory_;  // Without the rest of the last huge page.
 };
 
 // Throws std::runtime_error, naming `what` and the cause, unless all is well.

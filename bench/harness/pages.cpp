@@ -1,9 +1,9 @@
 #include "harness/pages.hpp"
 
-#include "harness/machine.hpp"
+#include "os/mapping.hpp"
+#include "os/procfs.hpp"
 
 #include <malloc.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #include <cerrno>
@@ -16,10 +16,8 @@
 namespace bufmap::bench {
 namespace {
 
-constexpr int kMadvCollapse = 25;  // MADV_COLLAPSE, which glibc 2.36 does not name.
-
 std::size_t memory_in_use(const char* kind) {
-  return read_number("/proc/self/smaps_rollup", kind) * 1024;
+  return detail::procfs::number("/proc/self/smaps_rollup", kind).value_or(0) * 1024;
 }
 
 }  // namespace
@@ -32,9 +30,9 @@ void forbid_huge_pages() {
 }
 
 void collapse_into_huge_pages() {
-  const std::size_t huge = read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+  const std::size_t huge = detail::transparent_huge_page_bytes();
   std::ifstream maps("/proc/self/maps");
-  for (std::string line; huge != 0 && std::getline(maps, line);) {
+  for (std::string line; std::getline(maps, line);) {
     std::istringstream fields(line);
     std::uintptr_t start = 0;
     std::uintptr_t end = 0;
@@ -46,12 +44,12 @@ void collapse_into_huge_pages() {
     }
     // We collapse one page at a time, since the kernel may give up on a range at its first failure.
     for (start = (start + huge - 1) / huge * huge; start + huge <= end; start += huge) {
-      madvise(reinterpret_cast<void*>(start), huge, kMadvCollapse);
+      detail::collapse({reinterpret_cast<std::byte*>(start), huge}, {.huge_pages = true});
     }
   }
   // The unaligned ends of each mapping stay in small pages, so we allow for them.
-  const std::size_t small = memory_in_use("Anonymous") - memory_in_use("AnonHugePages");
-  if (huge == 0 || small > memory_in_use("Anonymous") / 4 + 16 * huge) {
+  const std::size_t small = memory_in_use("Anonymous:") - memory_in_use("AnonHugePages:");
+  if (small > memory_in_use("Anonymous:") / 4 + 16 * huge) {
     throw std::runtime_error("the kernel left " + std::to_string(small >> 20) +
                              " MiB in small pages; --pages huge needs Linux 6.1 and free memory");
   }
@@ -59,7 +57,7 @@ void collapse_into_huge_pages() {
 
 std::size_t resident_bytes() {
   malloc_trim(0);
-  return memory_in_use("Anonymous");
+  return memory_in_use("Anonymous:");
 }
 
 }  // namespace bufmap::bench

@@ -59,7 +59,7 @@ class Sweep {
                                : "a miss reads its page from a file");
     suite_.note(kind_ == Mapping::Kind::huge_pages
                     ? "memory is in transparent huge pages where the kernel grants them"
-                    : "memory is shared, in the kernel's default pages");
+                    : "memory is shared, in small pages");
     const Host host = Host::of(require(numa::Topology::discover(), "this machine's topology"),
                                usable_cpus(), available_memory());
     for (const Preset& preset : presets()) {

@@ -212,4 +212,21 @@ std::size_t huge_page_room(std::size_t page_bytes) noexcept {
   return room;
 }
 
+std::size_t cpu_quota() noexcept {
+  std::size_t cpus = SIZE_MAX;
+  for (Group group("cpu"); group.exists(); group.go_to_parent()) {
+    // Version 2 has the period after the quota, on one line. With no limit, version 1 says -1.
+    const bool old = group.is_version_1();
+    const std::size_t quota = group.read(old ? "cpu.cfs_quota_us" : "cpu.max").value_or(SIZE_MAX);
+    char key[24];
+    std::snprintf(key, sizeof key, "%zu ", quota);
+    const std::size_t period =
+        (old ? group.read("cpu.cfs_period_us") : group.read("cpu.max", key)).value_or(0);
+    if (quota != SIZE_MAX && period != 0) {
+      cpus = std::min(cpus, std::max(quota, period) / period);
+    }
+  }
+  return cpus;
+}
+
 }  // namespace bufmap::detail::cgroup

@@ -16,4 +16,7 @@ std::size_t memory_room(std::size_t swap) noexcept;
 // The bytes of pooled huge pages of that size that can be touched without SIGBUS.
 std::size_t huge_page_room(std::size_t page_bytes) noexcept;
 
+// The whole CPUs that the tightest quota can keep busy, and at least one.
+std::size_t cpu_quota() noexcept;
+
 }  // namespace bufmap::detail::cgroup

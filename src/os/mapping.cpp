@@ -51,8 +51,8 @@ void* huge_aligned_hint(std::size_t bytes) {
 Result<Mapping> map(int descriptor, std::size_t bytes, int flags, const MapOptions& options) {
   const bool huge = options.huge_pages;
   const int access = options.read_only ? PROT_READ : PROT_READ | PROT_WRITE;
-  void* data = mmap(huge ? huge_aligned_hint(bytes) : nullptr, bytes, access, MAP_SHARED | flags,
-                    descriptor, 0);
+  flags |= options.shared ? MAP_SHARED : MAP_PRIVATE;
+  void* data = mmap(huge ? huge_aligned_hint(bytes) : nullptr, bytes, access, flags, descriptor, 0);
   if (data == MAP_FAILED) {
     return status_of(errno);
   }
@@ -137,7 +137,7 @@ bool fits_in_memory(std::size_t bytes) {
 
 Result<Mapping> map_anonymous(std::size_t bytes, const MapOptions& options) {
   if (options.huge_pages) {
-    if (Result<Mapping> pooled = map_pooled(bytes, options);
+    if (Result<Mapping> pooled = options.shared ? map_pooled(bytes, options) : Status::bad_option;
         pooled || options.reserved_huge_pages) {
       return pooled;
     }

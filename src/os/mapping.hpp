@@ -11,6 +11,7 @@ struct MapOptions {
   bool reserved_huge_pages = false;  // Only the kernel's pool will do, not transparent ones.
   bool read_only = false;
   bool first_touch = false;  // No page is allocated before it is used.
+  bool shared = true;        // Forks see it. Private memory takes none of the kernel's pool.
 };
 
 // False if the kernel says that RAM and swap, or what this process's cgroups allow of them, cannot

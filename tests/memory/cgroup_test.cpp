@@ -17,6 +17,7 @@
 namespace bufmap::test {
 namespace {
 
+using detail::cgroup::cpu_quota;
 using detail::cgroup::huge_page_room;
 using detail::cgroup::memory_room;
 
@@ -91,6 +92,23 @@ TEST_F(Cgroup, Version1IsFoundBelowTheRootOfItsMount) {
   put("/my groups/hugetlb.1GB.usage_in_bytes", "96");
   EXPECT_EQ(huge_page_room(1 << 30), 4000U);
   EXPECT_EQ(huge_page_room(2 << 20), SIZE_MAX);
+}
+
+TEST_F(Cgroup, TheTightestQuotaGivesWholeCpus) {
+  join_version_2("/pod/job");
+  put("/groups/pod/job/cpu.max", "max 100000");
+  EXPECT_EQ(cpu_quota(), SIZE_MAX);
+  put("/groups/pod/cpu.max", "450000 100000");
+  EXPECT_EQ(cpu_quota(), 4U);
+
+  // A container that has its own group mounted as the top.
+  put("/proc/self/cgroup", "2:cpu,cpuacct:/docker/a");
+  put("/proc/self/mountinfo", "30 25 0:26 /docker/a /cpu rw - cgroup cgroup rw,cpu,cpuacct");
+  put("/cpu/cpu.cfs_period_us", "100000");
+  put("/cpu/cpu.cfs_quota_us", "-1");
+  EXPECT_EQ(cpu_quota(), SIZE_MAX);
+  put("/cpu/cpu.cfs_quota_us", "50000");
+  EXPECT_EQ(cpu_quota(), 1U);
 }
 
 TEST_F(Cgroup, AGroupThatIsOutOfSightHasNoLimit) {

@@ -1,15 +1,10 @@
 // What the benchmarks choose by default, on machines that are only described.
 #include "harness/defaults.hpp"
 
-#include "harness/control_group.hpp"
-#include "harness/temp_directory.hpp"
 #include "tps/fit.hpp"
 
 #include <gtest/gtest.h>
 
-#include <filesystem>
-#include <fstream>
-#include <map>
 #include <stdexcept>
 
 namespace bufmap::bench::tps {
@@ -88,52 +83,6 @@ TEST(Defaults, TheCommandLineOverridesTheMachine) {
   EXPECT_EQ(given.buffers * kPageBytes, kGiB);
   EXPECT_THROW(fit(power8_8gb(), {.most_clients = 8, .scale = 5000}, described(kLaptop)),
                std::invalid_argument);
-}
-
-TEST(Defaults, ClientsTakeEveryCoreBeforeAnySibling) {
-  EXPECT_EQ(cores_first({1, 2, 3, 4, 5, 8}, [](unsigned cpu) { return cpu / 4; }),
-            (Counts{1, 4, 8, 2, 5, 3}));
-}
-
-GroupLimits limits_under(const std::string& groups,
-                         const std::map<std::string, std::string>& files) {
-  const TempDirectory root;
-  const auto write = [&](const std::string& name, const std::string& text) {
-    const std::filesystem::path path = root / name;
-    std::filesystem::create_directories(path.parent_path());
-    std::ofstream(path) << text << '\n';
-  };
-  write("proc/self/cgroup", groups);
-  for (const auto& [name, text] : files) {
-    write("sys/fs/cgroup/" + name, text);
-  }
-  return group_limits(root.c_str());
-}
-
-TEST(Defaults, AControlGroupLimitsThroughItsAncestors) {
-  const GroupLimits v2 =
-      limits_under("0::/pod/job", {{"pod/job/cpu.max", "max 100000"},
-                                   {"pod/job/memory.max", "max"},
-                                   {"pod/cpu.max", "450000 100000"},
-                                   {"pod/memory.max", "1000"},
-                                   {"pod/memory.current", "700"},
-                                   {"pod/memory.stat", "inactive_file 300\nactive_file 100"}});
-  EXPECT_EQ(v2.cpus, 4U);
-  EXPECT_EQ(v2.memory, 700U);
-
-  // A container that has its own group mounted as the top.
-  const GroupLimits v1 = limits_under("4:memory:/docker/a\n2:cpu,cpuacct:/docker/a",
-                                      {{"cpu,cpuacct/cpu.cfs_quota_us", "50000"},
-                                       {"cpu,cpuacct/cpu.cfs_period_us", "100000"},
-                                       {"memory/memory.limit_in_bytes", "1000"},
-                                       {"memory/memory.usage_in_bytes", "1200"}});
-  EXPECT_EQ(v1.cpus, 1U);
-  EXPECT_EQ(v1.memory, 0U);
-
-  const GroupLimits none = limits_under(
-      "1:cpu:/", {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "100000"}});
-  EXPECT_EQ(none.cpus, SIZE_MAX);
-  EXPECT_EQ(none.memory, SIZE_MAX);
 }
 
 }  // namespace
