@@ -140,6 +140,7 @@ class BUFMAP_API Slru::Client {
  private:
   friend Slru;
   friend SubtransMap;
+  friend ::bufmap_slru_client;
   explicit Client(detail::Private<detail::SlruClient> state) noexcept : state_(std::move(state)) {}
 
   detail::Private<detail::SlruClient> state_;

@@ -1,22 +1,20 @@
 #include <bufmap/c/slru.h>
-#include <bufmap/detail/os/origin.hpp>
 #include <bufmap/slru.hpp>
-
-#include <optional>
 
 #include "c_api/methods.hpp"
 #include "c_api/segment.hpp"
+#include "slru/client.hpp"
 
 using bufmap::Result;
 using bufmap::Slru;
 using bufmap::Status;
 using namespace bufmap::detail;
 
+// The core knows which page it holds, so C needs no object for the hold.
 struct bufmap_slru_client {
+  SlruClient& core() const { return *client.state_; }
+
   Slru::Client client;
-  std::optional<Slru::SharedPage> shared{};
-  std::optional<Slru::ExclusivePage> exclusive{};
-  Origin origin{};  // Of the hold.
 };
 
 namespace {
@@ -31,19 +29,15 @@ Result<Slru::Config> to_slru_config(const char* directory, size_t buffers,
   return Slru::Config{directory, buffers, page_size, given.scratch != 0};
 }
 
-// Keeps the page that `get` returns in the handle's member `held`.
-template <class Page, class Data>
-int hold_page(bufmap_slru_client* handle, Result<Page> (Slru::Client::*get)(uint64_t),
-              std::optional<Page> bufmap_slru_client::*held, uint64_t number, Data** data) {
+template <SlruClient::Access kAccess, class Data>
+int hold_page(bufmap_slru_client* handle, uint64_t page, Data** data) {
   if (handle == nullptr || data == nullptr) {
     return BUFMAP_E_NULL_ARGUMENT;
   }
-  Result<Page> page = (handle->client.*get)(number);
-  *data = page ? (handle->*held).emplace(std::move(*page)).data().data() : nullptr;
-  if (page && handle->origin.is_inherited()) [[unlikely]] {
-    handle->origin = {};
-  }
-  return to_code(page.status());
+  SlruClient& core = handle->core();
+  const Status status = core.hold(page, kAccess);
+  *data = status == Status::ok ? core.held_data().data() : nullptr;
+  return to_code(status);
 }
 
 }  // namespace
@@ -75,7 +69,10 @@ int bufmap_slru_attach(void* memory, size_t bytes, bufmap_slru_log_hook flush_lo
   });
 }
 
-void bufmap_slru_detach(bufmap_slru_client* client) { destroy_private(client); }
+void bufmap_slru_detach(bufmap_slru_client* client) {
+  bufmap_slru_release(client);
+  destroy_private(client);
+}
 
 int bufmap_slru_read(bufmap_slru_client* client, uint64_t page, size_t offset, void* out,
                      size_t size) {
@@ -85,30 +82,27 @@ int bufmap_slru_read(bufmap_slru_client* client, uint64_t page, size_t offset, v
 }
 
 int bufmap_slru_read_shared(bufmap_slru_client* client, uint64_t page, const void** data) {
-  return hold_page(client, &Slru::Client::read_shared, &bufmap_slru_client::shared, page, data);
+  return hold_page<SlruClient::Access::shared>(client, page, data);
 }
 
 int bufmap_slru_read_exclusive(bufmap_slru_client* client, uint64_t page, void** data) {
-  return hold_page(client, &Slru::Client::read_exclusive, &bufmap_slru_client::exclusive, page,
-                   data);
+  return hold_page<SlruClient::Access::exclusive>(client, page, data);
 }
 
 int bufmap_slru_zero(bufmap_slru_client* client, uint64_t page, void** data) {
-  return hold_page(client, &Slru::Client::zero, &bufmap_slru_client::exclusive, page, data);
+  return hold_page<SlruClient::Access::zeroed>(client, page, data);
 }
 
 int bufmap_slru_mark_dirty(bufmap_slru_client* client, uint64_t lsn) {
-  if (client == nullptr || !client->exclusive) {
+  if (client == nullptr || !client->core().holds_page_to_write()) {
     return client == nullptr ? BUFMAP_E_NULL_ARGUMENT : BUFMAP_E_PAGE_NOT_HELD;
   }
-  client->exclusive->mark_dirty(lsn);
-  return client->origin.is_inherited() ? BUFMAP_E_INHERITED : BUFMAP_OK;
+  return client->core().mark_dirty(lsn) ? BUFMAP_OK : BUFMAP_E_INHERITED;
 }
 
 void bufmap_slru_release(bufmap_slru_client* client) {
-  if (client != nullptr) {
-    client->shared.reset();
-    client->exclusive.reset();
+  if (client != nullptr && client->core().holds_page()) {
+    client->core().release();
   }
 }
 

@@ -49,18 +49,13 @@ void* HeapCore::allocate(std::size_t cpu, std::size_t size, std::size_t alignmen
   Lane& lane = lane_of(cpu);
   size = std::max<std::size_t>(size, 1);
   const std::size_t rounded = align_up(size, std::max(alignment, kMinBlockBytes));
-  if (rounded <= kMaxSmallBytes && alignment <= kHeapPageBytes) [[likely]] {
-    const std::size_t size_class = kClassOfSize[rounded / kMinBlockBytes];
-    const std::size_t page = std::size_t{lane.slabs[size_class].load(relaxed)} - 1;
-    void* block = page < layout_.pages ? take_block(page, size_class, 0) : nullptr;
-    return block != nullptr ? block : allocate_small(lane, size_class);
+  if (rounded > kMaxSmallBytes || alignment > kHeapPageBytes) [[unlikely]] {
+    return allocate_large(lane, {pages_for(size), pages_for(alignment)});
   }
-  const PageMap::Request request{pages_for(size), pages_for(alignment)};
-  if (void* block = allocate_large(lane, request, Effort::hinted)) {
-    return block;
-  }
-  sweep([](std::size_t, Extent) { return false; });
-  return allocate_large(lane, request, Effort::thorough);
+  const std::size_t size_class = kClassOfSize[rounded / kMinBlockBytes];
+  const std::size_t page = std::size_t{lane.slabs[size_class].load(relaxed)} - 1;
+  void* block = page < layout_.pages ? take_block(page, size_class, 0) : nullptr;
+  return block != nullptr ? block : allocate_small(lane, size_class);
 }
 
 void HeapCore::deallocate(void* block) const {
@@ -114,8 +109,12 @@ void HeapCore::deallocate(void* block) const {
   return block != nullptr ? block : take_new_slab(lane, short_shape, Effort::thorough);
 }
 
-void* HeapCore::allocate_large(Lane& lane, PageMap::Request request, Effort effort) const {
-  const std::optional<std::size_t> first = page_map().claim(request, effort, lane.rovers);
+[[gnu::noinline]] void* HeapCore::allocate_large(Lane& lane, PageMap::Request request) const {
+  std::optional<std::size_t> first = page_map().claim(request, Effort::hinted, lane.rovers);
+  if (!first) {
+    sweep([](std::size_t, Extent) { return false; });
+    first = page_map().claim(request, Effort::thorough, lane.rovers);
+  }
   if (!first) {
     return nullptr;
   }

@@ -102,7 +102,7 @@ class alignas(kLineBytes) HeapCore {
 
   void* take_block(std::size_t page, std::size_t size_class, std::uint64_t flags) const;
   void* allocate_small(Lane& lane, std::size_t size_class) const;
-  void* allocate_large(Lane& lane, PageMap::Request request, Effort effort) const;
+  void* allocate_large(Lane& lane, PageMap::Request request) const;
   void* take_hinted(CurrentSlab& current, std::size_t size_class, Room room) const;
   void* take_new_slab(Lane& lane, std::size_t shape, Effort effort) const;
   void* take_swept(CurrentSlab& current, std::size_t size_class) const;

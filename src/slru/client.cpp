@@ -38,28 +38,50 @@ Status SlruClient::join() noexcept {
   return status;
 }
 
+// ThreadSanitizer would report the copies that are thrown away, so it gets only the lock.
+BUFMAP_INLINE SlruClient::Attempt SlruClient::try_read(std::uint64_t page, std::size_t offset,
+                                                       std::span<std::byte> out) noexcept {
+  if (tsan::running()) {
+    return Attempt::needs_lock;
+  }
+  SlruBank& bank = bank_of(page);
+  const std::uint64_t version = bank.version();
+  const std::size_t way = bank.find_valid(page);
+  if (way == SlruBank::kAbsent) [[unlikely]] {
+    return Attempt::needs_lock;
+  }
+  copy_racing(bytes_at({&bank, way}).data() + offset, out);
+  if (bank.is_unchanged_since(version)) [[likely]] {
+    bank.touch(way, 0);
+    ++stats_.hits;
+    return Attempt::done;
+  }
+  return Attempt::raced;
+}
+
 Status SlruClient::read(std::uint64_t page, std::size_t offset, std::span<std::byte> out) noexcept {
-  if (const Status status = admit(page); status != Status::ok) [[unlikely]] {
+  if (is_ready_for(page) && fits_in_page(offset, out.size()) &&
+      try_read(page, offset, out) == Attempt::done) [[likely]] {
+    return Status::ok;
+  }
+  return read_in_full(page, offset, out);
+}
+
+// It is out of line, so that a hit makes no call and keeps its values in registers.
+[[gnu::noinline]] Status SlruClient::read_in_full(std::uint64_t page, std::size_t offset,
+                                                  std::span<std::byte> out) noexcept {
+  if (const Status status = admit(page); status != Status::ok) {
     return status;
   }
-  if (offset > page_size_ || out.size() > page_size_ - offset) [[unlikely]] {
+  if (!fits_in_page(offset, out.size())) {
     return Status::bad_option;
   }
-  // ThreadSanitizer would report the copies that are thrown away, so it gets only the lock.
-  SlruBank& bank = bank_of(page);
-  for (Spin spin; !tsan::running();) {
-    const std::uint64_t version = bank.version();
-    const std::size_t way = bank.find_valid(page);
-    if (way == SlruBank::kAbsent) [[unlikely]] {
-      break;
-    }
-    copy_racing(bytes_at({&bank, way}).data() + offset, out);
-    if (bank.is_unchanged_since(version)) [[likely]] {
-      bank.touch(way, 0);
-      ++stats_.hits;
+  for (Spin spin;;) {
+    const Attempt attempt = try_read(page, offset, out);
+    if (attempt == Attempt::done) {
       return Status::ok;
     }
-    if (!spin.pause()) {
+    if (attempt == Attempt::needs_lock || !spin.pause()) {
       break;
     }
   }
@@ -101,15 +123,9 @@ BUFMAP_INLINE bool SlruClient::try_hold_shared(SlruBank& bank, std::uint64_t pag
   return true;
 }
 
-Status SlruClient::hold(std::uint64_t page, Access access) noexcept {
-  if (const Status status = admit(page); status != Status::ok) [[unlikely]] {
-    return status;
-  }
+Status SlruClient::hold_shared(std::uint64_t page) noexcept {
   SlruBank& bank = bank_of(page);
-  if (access == Access::shared && try_hold_shared(bank, page)) [[likely]] {
-    return Status::ok;
-  }
-  return hold_by_mutex(bank, page, access);
+  return try_hold_shared(bank, page) ? Status::ok : hold_by_mutex(bank, page, Access::shared);
 }
 
 // A reader that comes this way downgrades the lock: were it to let go and start again, its page
@@ -119,7 +135,11 @@ Status SlruClient::hold_by_mutex(SlruBank& bank, std::uint64_t page, Access acce
     return Status::read_only;
   }
   bank.lock(self_);
-  const Result<std::size_t> way = bring_in(bank, page, access);
+  const std::size_t found = bank.find(page);
+  const bool idle =
+      found != SlruBank::kAbsent && (bank.state(found) & ~SlruBank::kDirty) == SlruBank::kValid;
+  stats_.hits += idle ? 1 : 0;
+  const Result<std::size_t> way = idle ? found : bring_in(bank, page, access);
   const bool edits = access == Access::exclusive || access == Access::zeroed;
   if (!way || (edits && !bank.begin_changes(self_))) [[unlikely]] {
     bank.unlock();
@@ -143,13 +163,7 @@ Status SlruClient::hold_by_mutex(SlruBank& bank, std::uint64_t page, Access acce
   return Status::ok;
 }
 
-// In a forked child, these two leave the page to the parent.
-void SlruClient::mark_dirty(std::uint64_t lsn) const noexcept {
-  if (!origin_.is_inherited()) [[likely]] {
-    held_.bank->mark_dirty(held_.way, lsn);
-  }
-}
-
+// In a forked child, this leaves the page to the parent.
 void SlruClient::release() noexcept {
   const Lock held = std::exchange(lock_, Lock::none);
   BUFMAP_ASSERT(held != Lock::none);

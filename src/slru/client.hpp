@@ -41,9 +41,24 @@ class SlruClient {
   Status store(std::uint64_t page, std::size_t offset, std::uint32_t word) noexcept;
 
   // After success, held_data(), mark_dirty() and release() refer to the page.
-  Status hold(std::uint64_t page, Access access) noexcept;
+  BUFMAP_INLINE Status hold(std::uint64_t page, Access access) noexcept {
+    if (const Status status = admit(page); status != Status::ok) [[unlikely]] {
+      return status;
+    }
+    return access == Access::shared ? hold_shared(page)
+                                    : hold_by_mutex(bank_of(page), page, access);
+  }
+  bool holds_page() const noexcept { return lock_ != Lock::none; }
+  bool holds_page_to_write() const noexcept { return lock_ == Lock::mutex; }
   std::span<std::byte> held_data() const noexcept { return bytes_at(held_); }
-  void mark_dirty(std::uint64_t lsn) const noexcept;
+  // False in a forked child, which leaves the page to the parent.
+  bool mark_dirty(std::uint64_t lsn) const noexcept {
+    if (origin_.is_inherited()) [[unlikely]] {
+      return false;
+    }
+    held_.bank->mark_dirty(held_.way, lsn);
+    return true;
+  }
   void release() noexcept;
 
   Status write_back(std::uint64_t page) noexcept;
@@ -55,6 +70,7 @@ class SlruClient {
 
  private:
   enum class Lock { none, shared, mutex };
+  enum class Attempt { done, raced, needs_lock };  // Of a read without the lock.
   enum class Purpose { eviction, write_back, flush };
 
   struct Place {
@@ -90,18 +106,31 @@ class SlruClient {
     return {first + (place.way * banks_.size() + bank) * page_size_, page_size_};
   }
 
-  // Every call starts here.
-  BUFMAP_INLINE Status admit(std::uint64_t page = 0) noexcept {
-    if (page > Slru::kMaxPage) [[unlikely]] {
-      return lock_ == Lock::none ? Status::no_such_page : Status::too_many_pins;
-    }
-    if (origin_.is_inherited()) [[unlikely]] {
-      return lock_ == Lock::none ? join() : Status::inherited;
-    }
-    return lock_ == Lock::none ? Status::ok : Status::too_many_pins;
+  bool fits_in_page(std::size_t offset, std::size_t size) const noexcept {
+    return offset <= page_size_ && size <= page_size_ - offset;
   }
 
+  // Every call starts with one of these two.
+  BUFMAP_INLINE bool is_ready_for(std::uint64_t page) const noexcept {
+    return page <= Slru::kMaxPage && !origin_.is_inherited() && !holds_page();
+  }
+  BUFMAP_INLINE Status admit(std::uint64_t page = 0) noexcept {
+    if (is_ready_for(page)) [[likely]] {
+      return Status::ok;
+    }
+    if (page > Slru::kMaxPage) {
+      return holds_page() ? Status::too_many_pins : Status::no_such_page;
+    }
+    if (origin_.is_inherited()) {
+      return holds_page() ? Status::inherited : join();
+    }
+    return Status::too_many_pins;
+  }
+
+  Attempt try_read(std::uint64_t page, std::size_t offset, std::span<std::byte> out) noexcept;
+  Status read_in_full(std::uint64_t page, std::size_t offset, std::span<std::byte> out) noexcept;
   bool try_hold_shared(SlruBank& bank, std::uint64_t page) noexcept;
+  Status hold_shared(std::uint64_t page) noexcept;
   Status hold_by_mutex(SlruBank& bank, std::uint64_t page, Access access) noexcept;
 
   // These start and end with the bank's mutex held, and unlock it to wait and for I/O.
