@@ -200,7 +200,7 @@ bool DataDirectory::needs_copy(std::span<const iovec> parts) const noexcept {
 
 Status DataDirectory::grow(const FileId& id, std::uint64_t offset, std::uint64_t bytes) noexcept {
   const Result<OpenFile> use = cache_.open(id, FileAccess::create);
-  const Result<std::uint64_t> size = use ? use->file().size() : use.status();
+  const Result<std::uint64_t> size = use ? use->first_size() : use.status();
   if (!size || *size >= offset + page_size_) {
     return size ? Status::bad_range : size.status();
   }
@@ -223,7 +223,7 @@ Result<std::uint64_t> DataDirectory::size(const FileId& id) const noexcept {
 
 Status DataDirectory::truncate(const FileId& id, std::uint64_t bytes) noexcept {
   const Result<OpenFile> use = cache_.open(id, FileAccess::write);
-  const Result<std::uint64_t> size = use ? use->file().size() : use.status();
+  const Result<std::uint64_t> size = use ? use->first_size() : use.status();
   if (!size || *size <= bytes) {
     return unless_missing(size.status());
   }

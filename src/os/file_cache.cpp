@@ -48,7 +48,7 @@ Result<OpenFile> FileCache::open(const FileId& id, Access access) noexcept {
   }
   if (Entry* found = find(id)) {
     OpenFile cached(*this, *found, /*fresh=*/false);
-    if (const Result<bool> named = has_its_name(*found, access);
+    if (const Result<bool> named = has_its_name(*found, access, &cached.size_);
         named.ok() && *named && (found->writable || !writing)) {
       return cached;
     }
@@ -105,7 +105,8 @@ FileCache::Entry* FileCache::find(const FileId& id) noexcept {
 }
 
 // While the descriptor is open, no other file can have its inode.
-Result<bool> FileCache::has_its_name(Entry& entry, Access access) const noexcept {
+Result<bool> FileCache::has_its_name(Entry& entry, Access access,
+                                     std::optional<std::uint64_t>* size) const noexcept {
   const std::uint64_t name_changes = state_ != nullptr ? state_->name_changes() : 0;
   if (access == Access::quick_read && state_ != nullptr && entry.checked_at == name_changes) {
     return true;
@@ -125,6 +126,9 @@ Result<bool> FileCache::has_its_name(Entry& entry, Access access) const noexcept
   const bool same = named->st_dev == entry.device && named->st_ino == entry.inode;
   if (same) {
     entry.checked_at = name_changes;
+  }
+  if (size != nullptr) {
+    *size = static_cast<std::uint64_t>(named->st_size);
   }
   return same;
 }

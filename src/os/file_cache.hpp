@@ -13,6 +13,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
+#include <optional>
 
 #include "os/directory_state.hpp"
 #include "os/file.hpp"
@@ -102,7 +103,9 @@ class FileCache {
   template <class Wanted>
   Entry* search(const FileId& id, std::size_t skip, Wanted wanted) noexcept;
   Entry* find(const FileId& id) noexcept;
-  Result<bool> has_its_name(Entry& entry, Access access) const noexcept;
+  // If it asks the kernel, it also learns the file's `size`.
+  Result<bool> has_its_name(Entry& entry, Access access,
+                            std::optional<std::uint64_t>* size = nullptr) const noexcept;
   Result<Descriptor> open_anew(const FileId& id, Access access) noexcept;
   Result<File> open_named(const FileId& id, int flags) noexcept;
   Result<File> create(const FileId& id) noexcept;
@@ -124,7 +127,10 @@ class FileCache {
 class OpenFile {
  public:
   OpenFile(OpenFile&& other) noexcept
-      : cache_(other.cache_), entry_(std::exchange(other.entry_, nullptr)), fresh_(other.fresh_) {}
+      : cache_(other.cache_),
+        entry_(std::exchange(other.entry_, nullptr)),
+        fresh_(other.fresh_),
+        size_(other.size_) {}
   ~OpenFile() {
     if (entry_ != nullptr) {
       cache_->release(*std::exchange(entry_, nullptr));
@@ -135,6 +141,8 @@ class OpenFile {
   int fd() const noexcept { return entry_->file.fd(); }
   // Whether the file was opened by its name for this very use.
   bool is_fresh() const noexcept { return fresh_; }
+  // The size before this use changes it. A check of the name has often told that already.
+  Result<std::uint64_t> first_size() const noexcept { return size_ ? *size_ : file().size(); }
   void note_write() const noexcept { entry_->written = true; }
   // The descriptor is closed when its last use ends.
   void discard() const noexcept { entry_->fingerprint = 0; }
@@ -147,6 +155,7 @@ class OpenFile {
   FileCache* cache_;
   FileCache::Entry* entry_;
   bool fresh_;
+  std::optional<std::uint64_t> size_;
 };
 
 }  // namespace bufmap::detail
