@@ -60,9 +60,9 @@ static void write_blocks(bufmap_pool_client* client) {
   size_t remaining, written;
 
   OK(bufmap_pool_extend_by(client, &tag, BLOCKS, pages));
-  for (unsigned char block = 0; block < BLOCKS; ++block) {
+  for (uint32_t block = 0; block < BLOCKS; ++block) {
     OK(bufmap_page_mark_dirty(client, &pages[block]));
-    bytes_of(&pages[block])[0] = block;
+    bytes_of(&pages[block])[0] = (unsigned char)block;
     OK(bufmap_page_set_log_position(client, &pages[block], 100U + block));
     bufmap_page_release(client, &pages[block]);
   }

@@ -59,7 +59,8 @@ def test_a_suite_keeps_its_options(suite: str) -> None:
 def test_the_other_commands_keep_their_options() -> None:
     assert not missing_from_help("--out --rates-only", BENCH, "report")
     assert not missing_from_help("--clients --counter", BENCH, "matrix")
-    assert not missing_from_help("-f --file -r --region -p --pages --version", os.environ["INSPECT"])
+    assert not missing_from_help("-f --file -r --region -p --pages --version",
+                                 os.environ["INSPECT"])
     assert not missing_from_help("--dry-run --revert --checksums --reviewed --table-only",
                                  sys.executable, "-B", ROOT / "src/postgres/patch.py")
 
