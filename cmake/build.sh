@@ -11,28 +11,40 @@ die() {
   exit 1
 }
 
+# apt_get ARGUMENT...: runs it as root, and waits up to 30 minutes while another program holds one of
+# its locks. apt's own time-out covers only dpkg's lock, and not that of the lists or the archives.
+apt_get() {
+  local as_root=() errors holder waiting='' deadline=$((SECONDS + 1800))
+  ((EUID == 0)) || as_root=(sudo)
+  until errors=$("${as_root[@]}" env LC_ALL=C DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq "$@" 2>&1 >/dev/null); do
+    if ! holder=$(grep -m 1 'Could not get lock' <<<"$errors") || ((SECONDS > deadline)); then
+      printf '%s\n' "$errors" >&2
+      return 1
+    fi
+    [[ $holder == "$waiting" ]] || say "waiting for apt: ${holder#E: }"
+    waiting=$holder
+    sleep 1
+  done
+  [[ -z $errors ]] || printf '%s\n' "$errors" >&2
+}
+
 # need PACKAGE...: installs the Debian packages that are missing. Elsewhere it only names them.
 need() {
   if ! command -v apt-get >/dev/null; then
     say "this step needs the equivalents of these Debian packages: $*"
     return
   fi
-  local package missing=() as_root=()
+  local package missing=()
   for package; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  if ((EUID != 0)); then
-    command -v sudo >/dev/null || die "run as root: apt-get install ${missing[*]}"
-    as_root=(sudo)
-  fi
+  ((EUID == 0)) || command -v sudo >/dev/null || die "run as root: apt-get install ${missing[*]}"
   say "installing ${missing[*]}"
-  # Two runs side by side take turns, since apt refuses to.
-  flock cmake/build.sh "${as_root[@]}" apt-get update -qq ||
-    say "could not refresh the package lists"
-  flock cmake/build.sh "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null ||
+  apt_get update || say "could not refresh the package lists"
+  apt_get install -y --no-install-recommends "${missing[@]}" ||
     die "could not install ${missing[*]}"
 }
 
