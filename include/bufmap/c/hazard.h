@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-#define BUFMAP_HAZARD_MAX_CLIENTS (UINT64_C(1) << 18)
+#define BUFMAP_HAZARD_MAX_CLIENTS (1UL << 18)
 #define BUFMAP_HAZARD_GUARDS_PER_CLIENT 8
 /** Times max_clients, the most objects that wait to be reclaimed, however long clients stall. */
 #define BUFMAP_HAZARD_GARBAGE_PER_CLIENT 64

@@ -16,7 +16,7 @@
 extern "C" {
 #endif
 
-#define BUFMAP_HEAP_MAX_CAPACITY (UINT64_C(1) << 40)
+#define BUFMAP_HEAP_MAX_CAPACITY (1UL << 40)
 #define BUFMAP_HEAP_MAX_ALIGNMENT 4096 /**< no more holds wherever the memory is mapped */
 /** A death inside a call loses at most this, or the call's own block if that is larger. */
 #define BUFMAP_HEAP_LEAK_BYTES 16384

@@ -19,9 +19,9 @@
 extern "C" {
 #endif
 
-#define BUFMAP_POOL_MAX_PINS (UINT64_C(1) << 21) /**< that one client holds at once */
+#define BUFMAP_POOL_MAX_PINS (1UL << 21) /**< that one client holds at once */
 #define BUFMAP_POOL_MAX_HOT_AFTER 1023u
-#define BUFMAP_POOL_NEVER_HOT UINT32_MAX
+#define BUFMAP_POOL_NEVER_HOT 0xFFFFFFFFu
 
 /** NULL, or a zeroed struct, means the defaults. */
 typedef struct bufmap_pool_options {

@@ -18,9 +18,9 @@
 extern "C" {
 #endif
 
-#define BUFMAP_PROCARRAY_MAX_CLIENTS (UINT64_C(1) << 18)
+#define BUFMAP_PROCARRAY_MAX_CLIENTS (1UL << 18)
 #define BUFMAP_PROCARRAY_MAX_CACHED_SUBXIDS 255
-#define BUFMAP_PROCARRAY_MAX_XID_AGE ((UINT64_C(1) << 31) - 1024)
+#define BUFMAP_PROCARRAY_MAX_XID_AGE ((1UL << 31) - 1024)
 
 enum {
   /** A promise to write no rows and to do without those that others remove. The transaction is then

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define BUFMAP_SCALABLE_LWLOCK_MAX_CLIENTS (UINT64_C(1) << 18)
+#define BUFMAP_SCALABLE_LWLOCK_MAX_CLIENTS (1UL << 18)
 
 /** An attachment to a lock. One thread uses it at a time, in the process that attached. */
 typedef struct bufmap_scalable_lwlock_client bufmap_scalable_lwlock_client;

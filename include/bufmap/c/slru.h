@@ -16,8 +16,10 @@
 extern "C" {
 #endif
 
-#define BUFMAP_SLRU_MAX_BUFFERS (UINT64_C(1) << 20)
-#define BUFMAP_SLRU_MAX_PAGE (UINT64_MAX - 1)
+#define BUFMAP_SLRU_MAX_BUFFERS (1UL << 20)
+
+/* As a macro, bindgen would take it for -2. */
+__extension__ enum { BUFMAP_SLRU_MAX_PAGE = UINT64_MAX - 1 };
 
 enum {
   BUFMAP_SLRU_BANK_BUFFERS = 8,  /**< Page p is cached in bank p % (buffers / 8). */

@@ -16,8 +16,8 @@
 extern "C" {
 #endif
 
-#define BUFMAP_TABLE_MAX_CAPACITY (UINT64_C(3) << 27) /**< 3 TB of 8 KiB pages */
-#define BUFMAP_TABLE_MAX_CLIENTS (UINT64_C(1) << 18)  /**< PostgreSQL's limit on backends */
+#define BUFMAP_TABLE_MAX_CAPACITY (3UL << 27) /**< 3 TB of 8 KiB pages */
+#define BUFMAP_TABLE_MAX_CLIENTS (1UL << 18)  /**< PostgreSQL's limit on backends */
 
 /** NULL, or a zeroed struct, means the defaults. */
 typedef struct bufmap_table_options {
