@@ -28,7 +28,7 @@ DirectoryState& state_in(const Mapping& mapping) {
 Status reserve_state(const File& file) {
   constexpr auto kBytes = static_cast<off_t>(sizeof(DirectoryState));
   const Result<FileInfo> info = file.info();
-  if (!info || (info->st_size >= kBytes && info->st_blocks * S_BLKSIZE >= kBytes)) {
+  if (!info || (info->st_size >= kBytes && info->st_blocks * 512 >= kBytes)) {
     return info.status();
   }
   return file.allocate(0, sizeof(DirectoryState));
