@@ -58,8 +58,9 @@ need_toolchain() {
 need_everything() {
   need_toolchain
   # shellcheck disable=SC2046 # One package a word.
-  need relacy-dev python3-pytest libbenchmark-dev nlohmann-json3-dev liblzma-dev python3-matplotlib \
-    valgrind $(find bench -name packages -exec sed 's/#.*//; /postgresql/d' {} +)
+  need relacy-dev python3-pytest libbenchmark-dev nlohmann-json3-dev libarchive-dev libicu-dev \
+    python3-matplotlib valgrind \
+    $(find bench -name packages -exec sed 's/#.*//; /postgresql/d' {} +)
 }
 
 # Clang with its sanitizers' runtime, whose package is named after the compiler's version.

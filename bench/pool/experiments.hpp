@@ -3,6 +3,7 @@
 
 #include "harness/suite.hpp"
 #include "pool/cache.hpp"
+#include "traces/references.hpp"
 
 #include <string>
 #include <vector>
@@ -15,9 +16,10 @@ std::vector<std::string> load_names();
 void add_timings(Suite& suite, const std::vector<Shape>& shapes,
                  const std::vector<std::string>& states, const std::vector<std::string>& loads);
 
-// `trace` is a bundled trace or a file. Without `sizes`, they are fractions of its pages.
-void add_hit_rates(Suite& suite, const std::string& trace, std::vector<unsigned> sizes,
-                   unsigned max_clients);
+// `trace` is a bundled trace, or a file to read by `options`. Without `sizes`, they are fractions
+// of its pages.
+void add_hit_rates(Suite& suite, const std::string& trace, const ReferenceOptions& options,
+                   std::vector<unsigned> sizes, unsigned max_clients);
 
 // How much of a working set is still cached after a long scan.
 void add_scan_survival(Suite& suite, std::vector<unsigned> sizes, unsigned max_clients);

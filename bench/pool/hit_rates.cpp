@@ -41,14 +41,15 @@ double percent_surviving(Cache& cache, std::uint32_t buffers, bool in_ring) {
 
 }  // namespace
 
-void add_hit_rates(Suite& suite, const std::string& trace, std::vector<unsigned> sizes,
-                   unsigned max_clients) {
+void add_hit_rates(Suite& suite, const std::string& trace, const ReferenceOptions& options,
+                   std::vector<unsigned> sizes, unsigned max_clients) {
   const std::string bundled = data_directory("traces") + "/" + trace + ".csv.xz";
-  const auto references = std::make_shared<const References>(
-      read_references(std::filesystem::exists(bundled) ? bundled : trace));
+  const auto references = std::make_shared<const References>(std::filesystem::exists(bundled)
+                                                                 ? read_references(bundled)
+                                                                 : read_references(trace, options));
   const std::size_t count = references->pages.size();
   suite.note(trace + " has " + std::to_string(count) + " references to " +
-             std::to_string(references->distinct) + " pages");
+             std::to_string(references->distinct) + " pages, read as " + references->read_as);
   if (sizes.empty()) {
     sizes = fractions_of(references->distinct);
   }

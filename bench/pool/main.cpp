@@ -11,6 +11,7 @@ namespace bufmap::bench::pool {
 namespace {
 
 constexpr unsigned kMostBuffers = 1 << 28;
+constexpr const char* kFormats = "lis, msr, oracleGeneral or spc";
 
 // All the caches of one size exist together, so memory may limit the large one.
 std::vector<unsigned> usual_sizes(Suite& suite, unsigned page_size) {
@@ -40,11 +41,26 @@ Mapping::Kind choose_memory(Suite& suite, const std::string& pages) {
   return pages == "huge" ? Mapping::Kind::huge_pages : Mapping::Kind::small_pages;
 }
 
+ReferenceOptions trace_options(const std::string& format, const std::string& columns,
+                               unsigned page_size) {
+  ReferenceOptions options{.format = find_format(format), .page_bytes = page_size};
+  if (!format.empty() && options.format == nullptr) {
+    throw std::invalid_argument("--trace-format: " + in_quotes(format) + " is none of " + kFormats);
+  }
+  try {
+    options.columns = columns.empty() ? std::nullopt : std::optional(Columns(columns));
+  } catch (const TraceError& error) {
+    throw std::invalid_argument(std::string("--trace-columns: ") + error.what());
+  }
+  return options;
+}
+
 void pool_suite(Suite& suite) {
   std::vector<std::string> loads = load_names();
   std::vector<std::string> states = {"fresh", "aged"};
   std::vector<std::string> traces = {"select_only", "read_write", "ddl", "scan"};
   std::vector<unsigned> sizes;
+  std::string format, columns;
   std::string pages = "huge";
   unsigned page_size = 8192;
   unsigned max_clients = 256;
@@ -52,13 +68,19 @@ void pool_suite(Suite& suite) {
   options.texts("--loads", loads, "The timed loads", load_names());
   options.texts("--states", states, "Whether other pages have been through first", states);
   options.texts("--traces", traces,
-                "For hit rates: files of page numbers, bundled traces, or scan. Giving only one "
+                "For hit rates: files, bundled traces, or scan. Giving only one "
                 "of --traces and --loads leaves the other out");
+  options.text("--trace-format", format,
+               std::string("The files' form, if their names do not give it: ") + kFormats);
+  options.text("--trace-columns", columns,
+               "What each of the files' columns is, in order: key, page, pages, offset, sector, "
+               "bytes, op or skip. A last ... allows more");
   options.numbers("--sizes", sizes,
                   "The buffers in each cache. By default 1K,256K, and for a trace 1% to 50% of "
                   "its pages",
                   1, kMostBuffers);
-  options.number("--page-size", page_size, "The bytes in a buffer", 512, 65536);
+  options.number("--page-size", page_size, "The bytes in a buffer, and in a trace's page", 512,
+                 65536);
   options.number("--max-clients", max_clients, "The clients that a pool has room for", 1, 16384);
   options.text("--pages", pages, "The memory's page size", {"small", "huge"});
   suite.parse();
@@ -69,12 +91,16 @@ void pool_suite(Suite& suite) {
     throw std::invalid_argument("--page-size: " + std::to_string(page_size) +
                                 " is not a power of two");
   }
+  if (!options.given("--traces") && !(format + columns).empty()) {
+    throw std::invalid_argument("--trace-format and --trace-columns need files in --traces");
+  }
 
+  const ReferenceOptions reading = trace_options(format, columns, page_size);
   for (const std::string& trace : traces) {
     if (trace == "scan") {
       add_scan_survival(suite, sizes, max_clients);
     } else {
-      add_hit_rates(suite, trace, sizes, max_clients);
+      add_hit_rates(suite, trace, reading, sizes, max_clients);
     }
   }
   if (!loads.empty()) {

@@ -1,7 +1,6 @@
-// Lines and cells of delimited text, as editors and spreadsheets save it.
+// A table in delimited text, as programs, editors and spreadsheets save it.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,13 +9,13 @@
 
 namespace bufmap::bench {
 
-inline constexpr std::array<char, 5> kSeparators = {',', ';', '\t', '|', ' '};
+using Cells = std::vector<std::string_view>;
 
-// Whether `cell` is `word`, which is given in lower case, in any letter case.
+// Whether `cell` is `word`, in any letter case, and with any blanks or underscores in it.
 bool spells(std::string_view cell, std::string_view word) noexcept;
 
-// Whether a row that starts with `cell` is a `#` remark.
-bool is_remark(std::string_view cell) noexcept;
+// Such as #N/A, #REF! or #NAME?.
+bool is_spreadsheet_error(std::string_view cell) noexcept;
 
 // The cell as an error message shows it.
 std::string in_quotes(std::string_view cell);
@@ -27,24 +26,47 @@ struct WholeNumber {
 };
 std::optional<WholeNumber> whole_number(std::string_view cell) noexcept;
 
-class CsvReader {
+// Titles may come first, then a header, and then the rows. Cells come without their quotes and
+// padding, and without the empty ones at the end of a line.
+class CsvTable {
  public:
-  explicit CsvReader(std::string_view text) noexcept : rest_(text) {}
+  static constexpr std::uint32_t kLinesSearched = 100;
 
-  // Moves to the next line, which ends at LF, CRLF or CR. False at the end of the text.
-  bool next_line() noexcept;
-  std::string_view line() const noexcept { return line_; }
-  std::uint32_t line_number() const noexcept { return number_; }
+  // The header is the early line that has the most cells for which `is_name` holds. Without one,
+  // the rows start at the first line that looks like one. `text` must outlive the table.
+  CsvTable(std::string_view text, bool (*is_name)(std::string_view cell));
 
-  // The line's cells, without their quotes and padding, and without the empty ones at its end.
-  // A `separator` of ' ' stands for any run of blanks. Valid until the next call.
-  const std::vector<std::string_view>& cells(char separator);
+  const Cells& header() const noexcept { return header_; }  // Empty if there is none.
+  std::uint32_t header_line() const noexcept { return header_line_; }
+
+  // For rows that may be text alone, and so look like titles: only the first line may be a header.
+  void expect_no_titles();
+
+  // Skips blank lines, `#` remarks, and the header where files were joined. False at the end.
+  // Throws TraceError for a row that is wider than the header.
+  bool next_row();
+  const Cells& row() const noexcept { return row_; }
+  std::uint32_t line() const noexcept { return lines_.number; }
 
  private:
-  std::string_view rest_;
-  std::string_view line_;
-  std::uint32_t number_ = 0;
-  std::vector<std::string_view> cells_;
+  // A place in the text. A line ends at LF, CRLF or CR.
+  struct Lines {
+    bool next() noexcept;
+    bool next_with_content();
+
+    std::string_view rest;
+    std::string_view line{};
+    std::uint32_t number = 0;
+  };
+
+  void find_header(bool (*is_name)(std::string_view cell));
+  void skip_titles();
+
+  std::string_view text_;
+  Lines lines_;
+  char separator_ = 0;  // Zero until the header or the first row has shown it.
+  Cells header_, row_;
+  std::uint32_t header_line_ = 0;
 };
 
 }  // namespace bufmap::bench

@@ -2,9 +2,10 @@
 
 #include "traces/trace.hpp"
 
-#include <iconv.h>
-#include <lzma.h>
+#include <archive.h>
+#include <unicode/ucnv.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdint>
@@ -16,62 +17,11 @@
 namespace bufmap::bench {
 namespace {
 
-using namespace std::string_view_literals;
-
 void check_length(std::size_t bytes, std::size_t max_bytes) {
   if (bytes > max_bytes) {
-    throw TraceError("the text is longer than the limit of " + std::to_string(max_bytes) +
+    throw TraceError("the trace is longer than the limit of " + std::to_string(max_bytes) +
                      " bytes");
   }
-}
-
-std::string decompress_xz(std::string_view bytes, std::size_t max_bytes) {
-  constexpr std::uint64_t kDecoderMemory = 256 << 20;  // xz -9 needs 65 MiB.
-  lzma_stream stream = LZMA_STREAM_INIT;
-  const std::unique_ptr<lzma_stream, void (*)(lzma_stream*)> release(&stream, lzma_end);
-  lzma_ret outcome = lzma_stream_decoder(&stream, kDecoderMemory, LZMA_CONCATENATED);
-  stream.next_in = reinterpret_cast<const std::uint8_t*>(bytes.data());
-  stream.avail_in = bytes.size();
-  std::string text;
-  std::array<char, 1 << 16> chunk;
-  while (outcome == LZMA_OK) {
-    stream.next_out = reinterpret_cast<std::uint8_t*>(chunk.data());
-    stream.avail_out = chunk.size();
-    outcome = lzma_code(&stream, LZMA_FINISH);
-    check_length(stream.total_out, max_bytes);
-    text.append(chunk.data(), chunk.size() - stream.avail_out);
-  }
-  switch (outcome) {
-    case LZMA_STREAM_END:
-      return text;
-    case LZMA_BUF_ERROR:
-      throw TraceError("the xz data is cut short");
-    case LZMA_MEM_ERROR:
-    case LZMA_MEMLIMIT_ERROR:
-      throw TraceError("the xz data needs too much memory to decompress");
-    default:
-      throw TraceError("the xz data is damaged");
-  }
-}
-
-// The byte-order mark tells iconv the order.
-std::string from_utf16(std::string bytes) {
-  iconv_t const converter = iconv_open("UTF-8", "UTF-16");
-  if (converter == reinterpret_cast<iconv_t>(-1)) {
-    throw TraceError("this system cannot convert UTF-16; save the trace as UTF-8");
-  }
-  const std::unique_ptr<void, int (*)(iconv_t)> release(converter, iconv_close);
-  std::string text(bytes.size() / 2 * 3, '\0');  // Two bytes become three at most.
-  char* from = bytes.data();
-  char* to = text.data();
-  std::size_t unread = bytes.size();
-  std::size_t room = text.size();
-  if (iconv(converter, &from, &unread, &to, &room) == static_cast<std::size_t>(-1)) {
-    throw TraceError("the UTF-16 text is cut short or damaged at byte " +
-                     std::to_string(bytes.size() - unread));
-  }
-  text.resize(text.size() - room);
-  return text;
 }
 
 }  // namespace
@@ -90,29 +40,60 @@ std::string read_file(const std::string& path, std::size_t max_bytes) {
   return bytes;
 }
 
-std::string decode_text(std::string_view bytes, std::size_t max_bytes) {
+std::string decompress(std::string_view bytes, std::size_t max_bytes) {
   check_length(bytes.size(), max_bytes);
-  std::string text =
-      bytes.starts_with("\xFD\x37zXZ\0"sv) ? decompress_xz(bytes, max_bytes) : std::string(bytes);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    text = from_utf16(std::move(text));
+  const std::unique_ptr<archive, int (*)(archive*)> reader(archive_read_new(), archive_read_free);
+  // The library's other filters would take some text for their own, or run other programs.
+  for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_zstd,
+                             archive_read_support_filter_bzip2, archive_read_support_filter_xz,
+                             archive_read_support_format_raw, archive_read_support_format_empty}) {
+    support(reader.get());
   }
-  if (text.starts_with("\xEF\xBB\xBF")) {
-    text.erase(0, 3);
+  const auto checked = [&](la_ssize_t result) {
+    if (result < 0) {
+      const char* cause = archive_error_string(reader.get());
+      throw TraceError("the compressed data is cut short or damaged" +
+                       (cause != nullptr ? std::string(": ") + cause : ""));
+    }
+    return static_cast<std::size_t>(result);
+  };
+  checked(archive_read_open_memory(reader.get(), bytes.data(), bytes.size()));
+  std::string plain;
+  archive_entry* entry = nullptr;
+  if (checked(archive_read_next_header(reader.get(), &entry)) == ARCHIVE_EOF) {
+    return plain;
   }
-  if (text.starts_with("\x1F\x8B")) {
-    throw TraceError("this is gzip data; decompress it, or use xz");
+  std::array<char, 1 << 16> chunk;
+  while (const std::size_t count =
+             checked(archive_read_data(reader.get(), chunk.data(), chunk.size()))) {
+    check_length(plain.size() + count, max_bytes);
+    plain.append(chunk.data(), count);
   }
-  if (text.starts_with("\x28\xB5\x2F\xFD")) {
-    throw TraceError("this is zstd data; decompress it, or use xz");
+  return plain;
+}
+
+std::string to_text(std::string bytes) {
+  static_assert(kMaxTraceBytes <= INT32_MAX, "ICU counts bytes in 32 bits");
+  UErrorCode error = U_ZERO_ERROR;
+  const auto size = static_cast<std::int32_t>(bytes.size());
+  std::int32_t mark = 0;
+  if (const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &error)) {
+    std::string text(std::min(2 * bytes.size(), kMaxTraceBytes), '\0');
+    const std::int32_t length =
+        ucnv_convert("UTF-8", encoding, text.data(), static_cast<std::int32_t>(text.size()),
+                     bytes.data() + mark, size - mark, &error);
+    if (U_FAILURE(error) != 0) {
+      throw TraceError(std::string("cannot convert ") + encoding + ": " + u_errorName(error));
+    }
+    text.resize(static_cast<std::size_t>(length));
+    bytes = std::move(text);
   }
-  if (text.starts_with("PK\x03\x04")) {
-    throw TraceError("this is a zip archive or a workbook; save the trace as CSV");
+  if (bytes.find('\0') != std::string::npos) {
+    throw TraceError(
+        "this is not text: it holds a zero byte. Unpack a tar or zip archive, save a workbook as "
+        "CSV, or give the pool suite --trace-format oracleGeneral if it is that");
   }
-  if (text.find('\0') != std::string::npos) {
-    throw TraceError("this is not text: it holds a zero byte");
-  }
-  return text;
+  return bytes;
 }
 
 }  // namespace bufmap::bench

@@ -1,6 +1,5 @@
 #include "traces/trace.hpp"
 
-#include "traces/csv.hpp"
 #include "traces/decode.hpp"
 
 #include <algorithm>
@@ -11,12 +10,9 @@
 namespace bufmap::bench {
 namespace {
 
-using Cells = std::vector<std::string_view>;
-
 enum Column { kOp, kTablespace, kDatabase, kRelation, kFork, kBlock, kBuffer, kResult, kColumns };
 constexpr std::array<std::string_view, kColumns> kColumnNames = {
     "op", "tablespace", "database", "relation", "fork", "block", "buffer", "result"};
-constexpr std::size_t kAbsent = std::numeric_limits<std::size_t>::max();
 
 struct TagBytesHash {
   std::size_t operator()(const Tag& tag) const noexcept {
@@ -26,61 +22,34 @@ struct TagBytesHash {
 template <class T>
 using TagMap = std::unordered_map<Tag, T, TagBytesHash>;
 
-// The position of each column, if a given line is taken for the header.
-struct Header {
-  Header() { index.fill(kAbsent); }
-  Header(CsvReader& reader, char cell_separator) : Header() {
-    const Cells& cells = reader.cells(cell_separator);
-    separator = cell_separator;
-    width = cells.size();
-    line = reader.line_number();
-    for (std::size_t column = 0; column < kColumns; ++column) {
-      for (std::size_t i = 0; i < cells.size(); ++i) {
-        if (spells(cells[i], kColumnNames[column])) {
-          repeated = index[column] == kAbsent ? repeated : column;
-          index[column] = i;
-        }
-      }
+// Where each column is.
+using Header = std::array<std::size_t, kColumns>;
+
+Header header_of(const CsvTable& table) {
+  const Cells& cells = table.header();
+  Header header{};
+  std::string lacking;
+  for (std::size_t column = 0; column < kColumns; ++column) {
+    const std::string_view name = kColumnNames[column];
+    const auto has_name = [&](std::string_view cell) { return spells(cell, name); };
+    if (std::ranges::count_if(cells, has_name) > 1) {
+      throw TraceError(table.header_line(),
+                       "the header has " + in_quotes(name) + " more than once");
+    }
+    header[column] =
+        static_cast<std::size_t>(std::ranges::find_if(cells, has_name) - cells.begin());
+    if (header[column] == cells.size()) {
+      lacking += (lacking.empty() ? "" : ", ") + std::string(name);
     }
   }
-
-  std::ptrdiff_t missing() const { return std::count(index.begin(), index.end(), kAbsent); }
-
-  std::array<std::size_t, kColumns> index{};
-  std::size_t repeated = kAbsent;
-  std::size_t width = 0;
-  char separator = ',';
-  std::uint32_t line = 0;
-};
-
-// Titles and remarks may come first. The header is the first line that names every column.
-Header find_header(CsvReader& reader) {
-  constexpr std::uint32_t kLinesSearched = 100;
-  Header best;
-  while (best.missing() != 0 && reader.line_number() < kLinesSearched && reader.next_line()) {
-    for (const char separator : kSeparators) {
-      if (const Header header(reader, separator); header.missing() < best.missing()) {
-        best = header;
-      }
-    }
+  if (cells.empty()) {
+    throw TraceError("no header in the first " + std::to_string(CsvTable::kLinesSearched) +
+                     " lines; it must name the columns " + lacking);
   }
-  if (best.missing() != 0) {
-    const bool near = best.missing() <= kColumns / 2;
-    std::string names;
-    for (std::size_t column = 0; column < kColumns; ++column) {
-      if (!near || best.index[column] == kAbsent) {
-        names += (names.empty() ? "" : ", ") + std::string(kColumnNames[column]);
-      }
-    }
-    throw near ? TraceError(best.line, "the header lacks: " + names)
-               : TraceError("no header in the first " + std::to_string(kLinesSearched) +
-                            " lines; it must name the columns " + names);
+  if (!lacking.empty()) {
+    throw TraceError(table.header_line(), "the header lacks: " + lacking);
   }
-  if (best.repeated != kAbsent) {
-    throw TraceError(
-        best.line, "the header has " + in_quotes(kColumnNames[best.repeated]) + " more than once");
-  }
-  return best;
+  return header;
 }
 
 class Row {
@@ -88,17 +57,7 @@ class Row {
   Row(const Header& header, const Cells& cells, std::uint32_t line) noexcept
       : header_(header), cells_(cells), line_(line) {}
 
-  // Blank, a remark, or the header again where files were joined.
-  bool is_filler() const noexcept {
-    return cells_.empty() || is_remark(cells_[0]) ||
-           (spells(cell(kOp), "op") && spells(cell(kBlock), "block"));
-  }
-
   Call call() const {
-    if (cells_.size() > header_.width) {
-      throw TraceError(line_, "the row has " + std::to_string(cells_.size()) +
-                                  " cells, but the header has " + std::to_string(header_.width));
-    }
     const Op operation = op();
     const Tag tag{number<std::uint32_t>(kTablespace), number<std::uint32_t>(kDatabase),
                   number<std::uint32_t>(kRelation), number<std::int32_t>(kFork),
@@ -109,7 +68,7 @@ class Row {
 
  private:
   std::string_view cell(Column column) const noexcept {
-    const std::size_t index = header_.index[column];
+    const std::size_t index = header_[column];
     return index < cells_.size() ? cells_[index] : std::string_view();
   }
 
@@ -172,22 +131,31 @@ void check_results(const std::vector<Call>& calls) {
 
 }  // namespace
 
-std::vector<Call> parse_trace(std::string_view bytes, std::size_t max_bytes) {
-  const std::string text = decode_text(bytes, max_bytes);
-  CsvReader reader(text);
-  const Header header = find_header(reader);
+bool names_call_column(std::string_view cell) noexcept {
+  return std::ranges::any_of(kColumnNames, [&](auto name) { return spells(cell, name); });
+}
+
+bool lists_calls(const CsvTable& table) noexcept {
+  return std::ranges::count_if(table.header(), names_call_column) >= kColumns;
+}
+
+std::vector<Call> calls_in(CsvTable& table) {
+  const Header header = header_of(table);
   std::vector<Call> calls;
-  while (reader.next_line()) {
-    if (const Row row(header, reader.cells(header.separator), reader.line_number());
-        !row.is_filler()) {
-      calls.push_back(row.call());
-    }
+  while (table.next_row()) {
+    calls.push_back(Row(header, table.row(), table.line()).call());
   }
   if (calls.empty()) {
-    throw TraceError(header.line, "no rows follow the header");
+    throw TraceError(table.header_line(), "no rows follow the header");
   }
   check_results(calls);
   return calls;
+}
+
+std::vector<Call> parse_trace(std::string_view bytes, std::size_t max_bytes) {
+  const std::string text = to_text(decompress(bytes, max_bytes));
+  CsvTable table(text, names_call_column);
+  return calls_in(table);
 }
 
 std::vector<Call> read_trace(const std::string& path) {

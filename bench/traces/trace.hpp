@@ -1,6 +1,8 @@
 // A trace: the calls that a server made to its buffer table, with the server's own answers.
-// docs/benchmarks.md gives the format, and describes the traces in this directory.
+// docs/traces.md gives the format, and describes the traces in this directory.
 #pragma once
+
+#include "traces/csv.hpp"
 
 #include <bufmap/c/status.h>
 #include <bufmap/tag.hpp>
@@ -35,10 +37,17 @@ class TraceError : public std::runtime_error {
       : std::runtime_error("line " + std::to_string(line) + ": " + cause) {}
 };
 
-inline constexpr std::size_t kMaxTraceBytes = std::size_t{2} << 30;  // Once decompressed.
+inline constexpr std::size_t kMaxTraceBytes = INT32_MAX;  // Once decompressed.
 
-// The calls in `bytes`, which are plain or xz-compressed text. Throws TraceError unless each row is
-// well formed, and each result is the one that follows from the rows before it.
+// Whether a header's cell names one of the calls' columns, and whether a header has them all.
+bool names_call_column(std::string_view cell) noexcept;
+bool lists_calls(const CsvTable& table) noexcept;
+
+// Throws TraceError unless each row is well formed, and each result is the one that follows from
+// the rows before it.
+std::vector<Call> calls_in(CsvTable& table);
+
+// Likewise for text, which may be compressed.
 std::vector<Call> parse_trace(std::string_view bytes, std::size_t max_bytes = kMaxTraceBytes);
 
 // Likewise for a file, whose name the error then starts with.

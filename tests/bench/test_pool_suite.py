@@ -1,5 +1,6 @@
 """The pool suite, with every contender that was built. A wrong page from any fails the run."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -51,6 +52,21 @@ def test_a_users_file_gets_hit_rates_a_plot_and_json(run: Programs) -> None:
     assert "<svg" in Path("pool-hit-rate-loop-txt.svg").read_text()
 
 
+def test_a_table_is_refused_until_its_columns_are_named(run: Programs) -> None:
+    rows = "".join(f"{i * 10},10\n" for i in range(100))
+    Path("runs.csv.gz").write_bytes(gzip.compress(f"block,count\n{rows}".encode()))
+    options = "pool --traces runs.csv.gz,select_only --sizes 100 --contenders lru --out ."
+    assert "--trace-columns page,?" in run.suite(options, 1).stderr
+    said = run.suite(f"{options} --trace-columns page,pages").stderr
+    assert "has 1000 references to 1000 pages, read as page,pages" in said
+
+
+def test_a_block_trace_is_cut_into_pages_of_the_given_size(run: Programs) -> None:
+    Path("web_0.csv").write_text("1,web,0,Read,0,65536,9\n2,web,0,Write,4096,4096,9\n")
+    said = run.suite("pool --traces web_0.csv --trace-format msr --page-size 4K --out .").stderr
+    assert "has 17 references to 16 pages" in said
+
+
 def test_a_bundled_trace_is_found(run: Programs) -> None:
     run.suite("pool --traces select_only --sizes 100 --contenders bufmap,lru --out .")
     assert contenders() == {"hit rate select_only": {"bufmap", "lru"}}
@@ -70,6 +86,9 @@ def test_a_bad_file_is_refused_by_name_and_line(run: Programs) -> None:
 
 @pytest.mark.parametrize("options, named", [
     ("--page-size 1000", "--page-size: 1000 is not a power of two"),
+    ("--traces a --trace-format vscsi", "--trace-format: 'vscsi' is none of lis, msr"),
+    ("--traces a --trace-columns page,size", "--trace-columns: 'size' is none of key, page"),
+    ("--trace-format msr", "need files in --traces"),
     ("--loads hot --sizes 8 --clients 9", "--sizes: a timed load needs"),
     ("--loads hot --pages huge --processes", "--pages huge is for threads"),
 ])

@@ -1,9 +1,9 @@
 #include "traces/trace.hpp"
 
 #include "harness/random.hpp"
+#include "trace_files.hpp"
 
 #include <gtest/gtest.h>
-#include <lzma.h>
 
 #include <map>
 #include <tuple>
@@ -25,32 +25,12 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
   return text;
 }
 
-std::string as_xz(const std::string& text) {
-  std::string bytes(lzma_stream_buffer_bound(text.size()), '\0');
-  std::size_t size = 0;
-  EXPECT_EQ(lzma_easy_buffer_encode(
-                0, LZMA_CHECK_CRC32, nullptr, reinterpret_cast<const std::uint8_t*>(text.data()),
-                text.size(), reinterpret_cast<std::uint8_t*>(bytes.data()), &size, bytes.size()),
-            LZMA_OK);
-  return bytes.substr(0, size);
-}
-
 std::string as_utf16(const std::string& text, bool big_endian) {
   std::string bytes = big_endian ? "\xFE\xFF" : "\xFF\xFE";
   for (const char c : text) {
     bytes += big_endian ? std::string{'\0', c} : std::string{c, '\0'};
   }
   return bytes;
-}
-
-template <class Read>
-std::string error_of(Read read) {
-  try {
-    read();
-  } catch (const TraceError& error) {
-    return error.what();
-  }
-  return "accepted";
 }
 
 TEST(Trace, IsReadHoweverItWasSaved) {
@@ -71,14 +51,13 @@ TEST(Trace, IsReadHoweverItWasSaved) {
       {"quotes", replaced(replaced(kTraceText, ",1663,", ",\"1663\","), "\n1,", "\n\"a,b\",")},
       {"case", replaced(replaced(kTraceText, "insert", "INSERT"), "block", "Block")},
       {"blank rows", replaced(kTraceText, "\n", "\n\n,,,,,,,,\n")},
-      {"title", "A trace, by block and op\n\n" + kTraceText},
+      {"titles", "A trace, by block and op\nDatabase,bank\nRows,3\n2026 run\n\n" + kTraceText},
       {"remarks", replaced(kTraceText, "\n1,", "\n# then\n1,")},
       {"errors in an unread column",
        replaced(replaced(kTraceText, "\n0,", "\n#N/A,"), "\n1,", "\n#REF!,")},
       {"joined files", replaced(kTraceText, "\n1,", "\n" + kTraceHeader + "1,")},
       {"data frame", replaced(kTraceText, ",7,", ",7.0,")},
-      {"xz", as_xz(kTraceText)},
-      {"joined xz", as_xz(kTraceText.substr(0, 80)) + as_xz(kTraceText.substr(80))},
+      {"compressed UTF-16", compressed(as_utf16(kTraceText, false), "gzip")},
       {"reordered",
        "result,block,fork,relation,database,tablespace,buffer,op\n"
        "-1,4294967295,0,16384,5,1663,,lookup\n"
@@ -97,12 +76,36 @@ TEST(Trace, IsReadHoweverItWasSaved) {
   }
 }
 
+TEST(Trace, MayBeCompressedInPiecesButNotCutShort) {
+  for (const char* filter : {"gzip", "zstd", "bzip2", "xz"}) {
+    SCOPED_TRACE(filter);
+    const std::string whole = compressed(kTraceText, filter);
+    EXPECT_EQ(parse_trace(whole).size(), 3U);
+    const std::string joined =
+        compressed(kTraceText.substr(0, 80), filter) + compressed(kTraceText.substr(80), filter);
+    EXPECT_EQ(parse_trace(joined).size(), 3U);
+    for (std::size_t kept = 20; kept < whole.size(); ++kept) {
+      const std::string error = error_of([&] { parse_trace(whole.substr(0, kept)); });
+      ASSERT_TRUE(error.starts_with("the compressed data is cut short")) << kept << ": " << error;
+    }
+  }
+}
+
+// libarchive does not read gzip's checksum, and writes none for zstd.
+TEST(Trace, DamageThatAChecksumShowsIsRefused) {
+  for (const char* filter : {"bzip2", "xz"}) {
+    std::string damaged = compressed(kTraceText, filter);
+    damaged[damaged.size() / 2] ^= 1;
+    const std::string error = error_of([&] { parse_trace(damaged); });
+    EXPECT_TRUE(error.starts_with("the compressed data is cut short or damaged"))
+        << filter << error;
+  }
+}
+
 TEST(Trace, ErrorsNameTheLineAndTheCause) {
   const auto with = [](std::string_view from, std::string_view to) {
     return replaced(kTraceText, from, to);
   };
-  std::string damaged = as_xz(kTraceText);
-  damaged[damaged.size() / 2] ^= 1;
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "no header in the first 100 lines"},
       {kTraceHeader, "line 1: no rows follow the header"},
@@ -119,12 +122,7 @@ TEST(Trace, ErrorsNameTheLineAndTheCause) {
       {with(",,7", ""), "line 4: result is empty"},
       {with(",,7", ",,8"), "line 4: result is 8, but line 3 mapped the tag to 7"},
       {with(",,-1", ",,3"), "line 2: result is 3, but the tag is not in the table"},
-      {as_xz(kTraceText).substr(0, 60), "the xz data is cut short"},
-      {damaged, "the xz data is damaged"},
-      {"\x1F\x8B\x08", "this is gzip data"},
-      {"PK\x03\x04", "this is a zip archive"},
-      {as_utf16("op", true) + "x", "the UTF-16 text is cut short or damaged at byte 6"},
-      {"\xFF\xFE\x42\xDE", "the UTF-16 text is cut short or damaged at byte 2"},
+      {as_utf16(kTraceText, true) + "x", "line 5: op is empty"},
       {as_utf16(kTraceText, false).substr(2), "this is not text"}};
   for (const auto& test : cases) {
     EXPECT_EQ(error_of([&] { parse_trace(test.first); }).substr(0, test.second.size()),
@@ -139,10 +137,10 @@ TEST(Trace, ErrorsNameTheFile) {
 }
 
 TEST(Trace, TheLimitAppliesToTheDecompressedText) {
-  const std::string bytes = as_xz(kTraceText + std::string(1 << 20, '\n'));
+  const std::string bytes = compressed(kTraceText + std::string(1 << 20, '\n'), "xz");
   ASSERT_LT(bytes.size(), 1000U);
   EXPECT_EQ(error_of([&] { parse_trace(bytes, 1000); }),
-            "the text is longer than the limit of 1000 bytes");
+            "the trace is longer than the limit of 1000 bytes");
 }
 
 TEST(Trace, DamageIsRefusedOrLeavesATraceThatMakesSense) {

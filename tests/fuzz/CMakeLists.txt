@@ -6,8 +6,9 @@ endif()
 set(traces ${PROJECT_SOURCE_DIR}/bench/traces)
 add_executable(fuzz_segment EXCLUDE_FROM_ALL segment_fuzzer.cpp)
 add_executable(fuzz_trace EXCLUDE_FROM_ALL trace_fuzzer.cpp
-  ${traces}/csv.cpp ${traces}/decode.cpp ${traces}/references.cpp ${traces}/trace.cpp)
-target_link_libraries(fuzz_trace PRIVATE lzma)
+  ${traces}/columns.cpp ${traces}/csv.cpp ${traces}/decode.cpp ${traces}/references.cpp
+  ${traces}/trace.cpp)
+target_link_libraries(fuzz_trace PRIVATE archive icuuc)
 
 foreach(target fuzz_segment fuzz_trace)
   bufmap_own_target(${target})

@@ -13,6 +13,8 @@
 namespace bufmap::bench {
 namespace {
 
+constexpr std::size_t kMaxBytes = 1 << 16;
+
 void replay(const std::vector<Call>& calls) {
   test::Placed<Table> table({.capacity = peak_entries(calls) + 1, .max_clients = 1});
   Table::Client client = *table->attach();
@@ -27,10 +29,11 @@ void replay(const std::vector<Call>& calls) {
 }
 
 // The pages must be numbered in the order of their first reference.
-void check_references(std::string_view bytes) {
+void check_references(std::string_view bytes, std::string_view file_name) {
   References references;
   try {
-    references = parse_references(bytes, ReferenceFormat::numbers);
+    references =
+        parse_references(bytes, {.max_bytes = kMaxBytes, .max_references = 1 << 12}, file_name);
   } catch (const TraceError&) {
     return;
   }
@@ -47,9 +50,10 @@ void check_references(std::string_view bytes) {
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  constexpr std::size_t kMaxBytes = 1 << 16;
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-  check_references(bytes);
+  for (const char* file_name : {"a", "a.lis", "a.spc", "a.oracleGeneral"}) {
+    check_references(bytes, file_name);
+  }
   std::vector<Call> calls;
   try {
     calls = parse_trace(bytes, kMaxBytes);
