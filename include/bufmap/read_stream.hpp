@@ -21,8 +21,9 @@ class Stream;
 }
 
 /// A queue of blocks that are read ahead of their turn. Client::open_stream() makes one. It is used
-/// with its client, by that client's thread, and must not outlive it. No other call ever waits for
-/// it. Its destructor waits for the client's reads in flight, and leaves its pages pinned.
+/// with its client, by that client's thread, and can only be destroyed once that has detached. No
+/// other call ever waits for it. Its destructor waits for the client's reads in flight, and leaves
+/// its pages pinned.
 class BufferPool::ReadStream {
  public:
   static constexpr std::uint32_t kMaxDepth = BUFMAP_READ_STREAM_MAX_DEPTH;

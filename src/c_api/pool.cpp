@@ -40,6 +40,7 @@ Result<BufferPool::Config> pool_config(size_t buffers, size_t max_clients,
 }
 
 bool is_lock(int mode) { return mode == BUFMAP_LOCK_SHARED || mode == BUFMAP_LOCK_EXCLUSIVE; }
+bool is_mode(int mode) { return mode == BUFMAP_LOCK_NONE || is_lock(mode); }
 
 // Empties `*out`, so that it is safe to use or release after any error.
 template <class Out>
@@ -51,7 +52,8 @@ bool can_get(const bufmap_pool_client* client, const bufmap_tag* tag, Out* out) 
 }
 
 // Where the C++ Page would abort, C gets an error.
-int check_page(const bufmap_pool_client* client, const bufmap_page* page, bool locked) {
+BUFMAP_INLINE int check_page(const bufmap_pool_client* client, const bufmap_page* page,
+                             bool locked) {
   if (client == nullptr || page == nullptr || page->data == nullptr) {
     return BUFMAP_E_NULL_ARGUMENT;
   }
@@ -61,7 +63,7 @@ int check_page(const bufmap_pool_client* client, const bufmap_page* page, bool l
   return is_lock(page->lock) == locked ? BUFMAP_OK : BUFMAP_E_LOCK_STATE;
 }
 
-int check_lock(const bufmap_pool_client* client, const bufmap_page* page, int held) {
+BUFMAP_INLINE int check_lock(const bufmap_pool_client* client, const bufmap_page* page, int held) {
   const int code = check_page(client, page, true);
   return code == BUFMAP_OK && page->lock != held ? BUFMAP_E_LOCK_STATE : code;
 }
@@ -112,10 +114,11 @@ int bufmap_pool_get(bufmap_pool_client* client, const bufmap_tag* tag, int lock,
   if (!can_get(client, tag, page)) {
     return BUFMAP_E_NULL_ARGUMENT;
   }
-  if (lock != BUFMAP_LOCK_NONE && !is_lock(lock)) {
-    return BUFMAP_E_BAD_OPTION;
+  if (lock == BUFMAP_LOCK_SHARED) [[likely]] {
+    return to_code(client->core.get<LockMode::shared>(*tag, *page));
   }
-  return to_code(client->core.get(*tag, LockMode{lock}, *page));
+  return is_mode(lock) ? to_code(client->core.get(*tag, LockMode{lock}, *page))
+                       : BUFMAP_E_BAD_OPTION;
 }
 
 int bufmap_pool_get_recent(bufmap_pool_client* client, const bufmap_tag* tag, int32_t buffer,
@@ -123,7 +126,7 @@ int bufmap_pool_get_recent(bufmap_pool_client* client, const bufmap_tag* tag, in
   if (!can_get(client, tag, page)) {
     return BUFMAP_E_NULL_ARGUMENT;
   }
-  if (lock != BUFMAP_LOCK_NONE && !is_lock(lock)) {
+  if (!is_mode(lock)) {
     return BUFMAP_E_BAD_OPTION;
   }
   return to_code(client->core.get_recent(*tag, buffer, LockMode{lock}, *page));
@@ -242,7 +245,10 @@ int bufmap_page_unlock(bufmap_pool_client* client, bufmap_page* page) {
 
 int bufmap_page_mark_dirty(bufmap_pool_client* client, const bufmap_page* page) {
   const int code = check_lock(client, page, BUFMAP_LOCK_EXCLUSIVE);
-  return code == BUFMAP_OK ? bufmap_page_mark_hint(client, page) : code;
+  if (code == BUFMAP_OK) {
+    client->core.mark_dirty(*page);
+  }
+  return code;
 }
 
 int bufmap_page_mark_hint(bufmap_pool_client* client, const bufmap_page* page) {
@@ -393,7 +399,7 @@ int bufmap_read_stream_next(bufmap_read_stream* stream, int lock, bufmap_tag* ta
   if (stream == nullptr || page == nullptr) {
     return BUFMAP_E_NULL_ARGUMENT;
   }
-  if (lock != BUFMAP_LOCK_NONE && !is_lock(lock)) {
+  if (!is_mode(lock)) {
     return BUFMAP_E_BAD_OPTION;
   }
   if (const std::optional<Tag> next = stream->core.peek(); next && tag != nullptr) {

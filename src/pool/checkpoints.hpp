@@ -43,6 +43,7 @@ class Checkpoint {
   Pins<Design>& pins_;
   Finder<Design>& finder_;
   Writer<Design>& writer_;
+  Lifeline lifeline_ = session_.lifeline;
   const SyncState& syncs_ = session_.pool.control->io.syncs;
   std::optional<Range> range_;
   Stage stage_ = Stage::unlisted;
@@ -70,6 +71,7 @@ Status Checkpoint<Design>::begin(const std::optional<Range>& range) noexcept {
 
 template <class Design>
 Status Checkpoint<Design>::step(std::size_t budget) noexcept {
+  lifeline_.require_client();
   if (const Status status = pins_.may_wait_for_pages();
       status != Status::ok || stage_ == Stage::durable) {
     return status;

@@ -38,16 +38,25 @@ class Client {
     return Session<Design>::attach(pool, storage);
   }
   explicit Client(Session<Design>&& session) noexcept : session_(std::move(session)) {}
+  ~Client() { session_.lifeline.cut(); }
 
   BUFMAP_INLINE bool is_inherited() const noexcept { return session_.is_inherited(); }
   BUFMAP_INLINE std::size_t page_size() const noexcept { return session_.pool.config.page_size; }
-  Status may_pin(std::size_t count) const noexcept { return pins_.may_pin(count); }
-  Status check_range(const Tag& first, std::size_t count) const noexcept {
+  Status may_pin(std::size_t count) noexcept { return pins_.may_pin(count); }
+  Status check_range(const Tag& first, std::size_t count) noexcept {
     return pins_.check_range(first, count);
   }
 
   // These set their pins only on success.
-  Status get(const Tag& tag, LockMode mode, Pin& pin) noexcept;
+  template <LockMode kMode>
+  Status get(const Tag& tag, Pin& pin) noexcept;
+  BUFMAP_INLINE Status get(const Tag& tag, LockMode mode, Pin& pin) noexcept {
+    if (mode == LockMode::shared) {
+      return get<LockMode::shared>(tag, pin);
+    }
+    return mode == LockMode::none ? get<LockMode::none>(tag, pin)
+                                  : get<LockMode::exclusive>(tag, pin);
+  }
   Status get_recent(const Tag& tag, BufferId buffer, LockMode mode, Pin& pin) noexcept;
   Status get_batch(std::span<const Tag> tags, std::span<Pin> pins) noexcept;
   Status get_range(Tag first, std::span<Pin> pins) noexcept;
@@ -116,6 +125,7 @@ class Client {
   Status get_after_read_ahead(const Tag& tag, LockMode mode, Pin& pin) noexcept;
 
  private:
+  bool try_pin_seen(BufferId buffer, Word seen, const Key& key, LockMode mode, Pin& pin) noexcept;
   bool try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   Status fetch(const Tag& tag, LockMode mode, Pin& pin,
                Contents contents = Contents::wanted) noexcept;
@@ -135,35 +145,51 @@ class Client {
   ReadAhead<Design> read_ahead_{session_, frames_, reads_, evictor_};
 };
 
+// Each mode has a function of its own, in which a hit is one straight path.
 template <class Design>
-BUFMAP_INLINE Status Client<Design>::get(const Tag& tag, LockMode mode, Pin& pin) noexcept {
+template <LockMode kMode>
+[[gnu::noinline]] Status Client<Design>::get(const Tag& tag, Pin& pin) noexcept {
   if (const Status status = pins_.may_pin(); status != Status::ok) [[unlikely]] {
     return status;
   }
   const Key key = Key::of(tag);
-  if (!try_pin(placement_.guess(tag, key), key, mode, pin)) [[unlikely]] {
-    return fetch(tag, mode, pin);
+  BufferId buffer = BUFMAP_NONE;
+  Word seen = 0;
+  if (!placement_.guess(tag, key, buffer, seen) || !try_pin_seen(buffer, seen, key, kMode, pin))
+      [[unlikely]] {
+    return fetch(tag, kMode, pin);
   }
-  return lock_mode(pin) == mode ? Status::ok : locks_.lock_or_release(pin, mode);
+  return lock_mode(pin) == kMode ? Status::ok : locks_.lock_or_release(pin, kMode);
 }
 
-// `buffer` may be any number. The shared lock is taken too if `mode` asks for it and it is free.
+// `buffer` may be any number. The lock is taken too, if it is free.
 template <class Design>
 BUFMAP_INLINE bool Client<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode,
                                            Pin& pin) noexcept {
-  if (!session_.pool.has(buffer)) [[unlikely]] {
+  const Pool& pool = session_.pool;
+  if (!pool.has(buffer)) [[unlikely]] {
     return false;
   }
-  prefetch_for_read(session_.pool.page(buffer));  // Its header's miss overlaps the descriptor's.
-  Word seen = session_.pool.descriptor(buffer).state();
+  prefetch_for_read(pool.page(buffer));  // Its header's miss overlaps the descriptor's.
+  Word seen = 0;
+  return pool.descriptor(buffer).is_open_with(key, seen) &&
+         try_pin_seen(buffer, seen, key, mode, pin);
+}
+
+// The same, for a buffer that was just seen to hold `key`, in the state `seen`.
+template <class Design>
+BUFMAP_INLINE bool Client<Design>::try_pin_seen(BufferId buffer, Word seen, const Key& key,
+                                                LockMode mode, Pin& pin) noexcept {
+  const Pool& pool = session_.pool;
   if (admits_hot_pin(seen) && mode != LockMode::exclusive &&
       pins_.try_pin_in_slot(buffer, key, mode, pin)) {
     return true;
   }
-  if ((seen & kSettled) == 0 &&
-      session_.pool.descriptor(buffer).reads() >= session_.pool.move_after) [[unlikely]] {
+  if ((seen & kSettled) == 0 && pool.descriptor(buffer).reads() >= pool.move_after) [[unlikely]] {
     buffer = placement_.try_move_home(buffer, key);
-    seen = session_.pool.descriptor(buffer).state();
+    if (!pool.descriptor(buffer).is_open_with(key, seen)) {
+      return false;
+    }
   }
   return pins_.try_count_pin(buffer, seen, key, mode, pin);
 }
@@ -177,7 +203,7 @@ template <class Design>
     const BufferId buffer = session_.lookup(tag);
     Result<bool> pinned = false;
     if (buffer < 0) {
-      pinned = loader_.try_load(tag, pin, contents);
+      pinned = loader_.try_load(tag, mode, pin, contents);
     } else if (try_pin(buffer, key, mode, pin)) {
       pinned = true;
     } else if (const Status status = finder_.await_pinnable(buffer, key); status != Status::ok) {
@@ -287,7 +313,7 @@ Status Client<Design>::get_after_read_ahead(const Tag& tag, LockMode mode, Pin& 
     if ((seen & (kValid | kBarsPins | kPinsFull)) == kValid && descriptor.holds(key) &&
         descriptor.replace(seen, session_.replacement.on_hit(seen) + kPin)) {
       if (descriptor.holds(key)) {
-        pins_.took_pin(pin, buffer);
+        pins_.took_pin(pin, buffer, LockMode::none);
         return mode == LockMode::none ? Status::ok : locks_.lock_or_release(pin, mode);
       }
       descriptor.leave(kPin);

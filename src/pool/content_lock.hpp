@@ -48,13 +48,13 @@ class alignas(64) LockableDescriptor : public Descriptor {
   BUFMAP_INLINE void unshare(Word pin = 0) noexcept { leave(kSharer + pin); }
 
   // `own` is kSharer if the caller is one, which it then remains, and otherwise zero.
-  bool exclude(Instant deadline, Word own = 0) noexcept {
+  BUFMAP_INLINE bool exclude(Instant deadline, Word own = 0) noexcept {
     BUFMAP_ASSERT(own == 0 || deadline == kAtOnce);
     const auto is_alone = [own](Word seen) { return (seen & kSharers) == own; };
     if ((deadline == kAtOnce && !is_alone(state())) || !gate_.lock(deadline)) {
       return false;
     }
-    if (is_alone(add(kWriter)) || await(deadline, is_alone)) [[likely]] {
+    if (is_alone(add(kWriter)) || (deadline != kAtOnce && await(deadline, is_alone))) [[likely]] {
       return true;
     }
     end_exclusion();
@@ -68,7 +68,7 @@ class alignas(64) LockableDescriptor : public Descriptor {
     add(kWriter);
     return true;
   }
-  void end_exclusion(Word pin = 0) noexcept {
+  BUFMAP_INLINE void end_exclusion(Word pin = 0) noexcept {
     leave(kWriter + pin);
     gate_.unlock();
   }

@@ -99,6 +99,10 @@ class Descriptor {
     return block_.load(relaxed) == key.block && fork_.load(relaxed) == key.fork &&
            database_.load(relaxed) == key.database;
   }
+  BUFMAP_INLINE bool is_open_with(const Key& key, Word& seen) const noexcept {
+    seen = state();
+    return (seen & kValid) != 0 && holds(key);
+  }
   // Whoever sees a part of the new tag, and fences, sees that the old page has been written.
   void set_key(const Key& key) noexcept {
     fence(release);
@@ -116,13 +120,13 @@ class Descriptor {
   }
   static bool is_stable(std::uint64_t version) noexcept { return version % 2 == 1; }
   // These two are for the exclusive holder, or the claimer of a closed buffer.
-  void begin_change() noexcept {
+  BUFMAP_INLINE void begin_change() noexcept {
     const std::uint64_t version = version_.load(relaxed);
     BUFMAP_ASSERT(is_stable(version));
     version_.store(version + 1, relaxed);
     fence(release);
   }
-  void end_change() noexcept {
+  BUFMAP_INLINE void end_change() noexcept {
     const std::uint64_t version = version_.load(relaxed);
     BUFMAP_ASSERT(!is_stable(version));
     version_.store(version + 1, release);
@@ -151,10 +155,11 @@ class Descriptor {
 
   // Keeps only the bits in `keep`, adds those in `add`, and wakes the sleepers. Sharers stay
   // too, since a writer of pages takes the lock without a pin.
-  void advance_claim(Word keep, Word add) noexcept {
+  BUFMAP_INLINE void advance_claim(Word keep, Word add) noexcept {
     Word seen = state_.load(relaxed);
     BUFMAP_ASSERT((seen & kClaimed) != 0);
-    while (!replace(seen, (seen & (keep | kRetired | kSharers) & ~(kSleepers | kReserved)) | add)) {
+    keep = (keep | kRetired | kSharers) & ~(kSleepers | kReserved);
+    while (!replace(seen, ((seen & keep) | (add & ~kSharer)) + (add & kSharer))) {
     }
     if ((seen & kSleepers) != 0) {
       wake();
@@ -215,7 +220,7 @@ class Descriptor {
       wake_if_awaited(after);
     }
   }
-  void wake() noexcept {
+  [[gnu::noinline]] void wake() noexcept {
     wakeups_.fetch_add(1, release);
     os::futex_wake(&wakeups_, kAllSleepers, kAnyWaiter);
   }

@@ -45,11 +45,12 @@ class PinSlot {
  public:
   explicit PinSlot(HazardSlots::Hazard& word) noexcept : word_(word) {}
 
-  // The caller then checks the descriptor.
+  // After these two the caller checks the descriptor. Nobody waits for an empty slot.
   BUFMAP_INLINE void fill(BufferId buffer, bool reading) noexcept {
-    const std::uint64_t before = word_.exchange(name(buffer) | (reading ? kReading : 0), seq_cst);
-    fence_after_modify();  // Pairs with the fence in find_slot().
-    wake_if_awaited(before);
+    publish(name(buffer) | (reading ? kReading : 0));
+  }
+  void start_reading(BufferId buffer) noexcept {
+    wake_if_awaited(publish(name(buffer) | kReading));
   }
   void stop_reading(BufferId buffer) noexcept { leave(name(buffer)); }
   BUFMAP_INLINE void empty() noexcept { leave(0); }
@@ -94,6 +95,11 @@ class PinSlot {
     return (static_cast<std::uint64_t>(buffer) + 1) << 2;
   }
 
+  BUFMAP_INLINE std::uint64_t publish(std::uint64_t next) noexcept {
+    const std::uint64_t before = word_.exchange(next, seq_cst);
+    fence_after_modify();  // Pairs with the fence in find_slot().
+    return before;
+  }
   BUFMAP_INLINE void leave(std::uint64_t next) noexcept {
     const std::uint64_t before = word_.load(relaxed);
     word_.store(next, release);  // Pairs with the acquire in HazardSlots::read().

@@ -32,6 +32,9 @@ extern template class pool::Extender<PoolDesign>;
 extern template class pool::Dropper<PoolDesign>;
 extern template class pool::Client<PoolDesign>;
 extern template class pool::Stream<PoolDesign>;
+extern template Status PoolClient::get<LockMode::none>(const Tag&, pool::Pin&) noexcept;
+extern template Status PoolClient::get<LockMode::shared>(const Tag&, pool::Pin&) noexcept;
+extern template Status PoolClient::get<LockMode::exclusive>(const Tag&, pool::Pin&) noexcept;
 
 using SharedPool = pool::Shared<PoolDesign>;
 

@@ -21,11 +21,11 @@ class Loader {
          Evictor<Design>& evictor) noexcept
       : session_(session), pins_(pins), frames_(frames), evictor_(evictor) {}
 
-  Result<bool> try_load(const Tag& tag, Pin& pin, Contents contents) noexcept;
+  Result<bool> try_load(const Tag& tag, LockMode mode, Pin& pin, Contents contents) noexcept;
   Status finish_load_locked(BufferId buffer, Word flags, Pin& pin) noexcept;
 
  private:
-  void finish_load(BufferId buffer, Pin& pin) noexcept;
+  void finish_load(BufferId buffer, LockMode mode, Pin& pin) noexcept;
   Status finish_load_unread(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
 
   Session<Design>& session_;
@@ -37,7 +37,8 @@ class Loader {
 
 // False if another client mapped the tag first, or was dropping its relation.
 template <class Design>
-Result<bool> Loader<Design>::try_load(const Tag& tag, Pin& pin, Contents contents) noexcept {
+Result<bool> Loader<Design>::try_load(const Tag& tag, LockMode mode, Pin& pin,
+                                      Contents contents) noexcept {
   const Holding holding(session_.record);
   const Result<BufferId> victim = evictor_.claim_victim(Key::of(tag), Effort::any);
   if (!victim) {
@@ -62,18 +63,24 @@ Result<bool> Loader<Design>::try_load(const Tag& tag, Pin& pin, Contents content
     frames_.abandon_load(*victim);
     return status;
   }
-  finish_load(*victim, pin);
+  if (mode == LockMode::exclusive) {
+    status = finish_load_locked(*victim, 0, pin);
+    return status == Status::ok ? Result<bool>(true) : status;
+  }
+  finish_load(*victim, mode, pin);
   return true;
 }
 
-// Opens the buffer, and hands the loader's pin to `pin`.
+// Opens the buffer, and hands the loader's pin to `pin`. The shared lock can come in the same step,
+// since a writer would need a pin of its own.
 template <class Design>
-BUFMAP_INLINE void Loader<Design>::finish_load(BufferId buffer, Pin& pin) noexcept {
+BUFMAP_INLINE void Loader<Design>::finish_load(BufferId buffer, LockMode mode, Pin& pin) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   session_.record.will_hold();
-  pins_.took_pin(pin, buffer);
+  const bool shares = Design::Descriptor::kLockInWord && mode == LockMode::shared;
   tsan::writer_publishes(&descriptor);
-  descriptor.open();
+  descriptor.open(~Word{0}, shares ? kSharer : 0);
+  pins_.took_pin(pin, buffer, shares ? LockMode::shared : LockMode::none);
 }
 
 // The same with the exclusive lock, so that nobody sees the page ahead of its maker. The state
@@ -83,13 +90,13 @@ Status Loader<Design>::finish_load_locked(BufferId buffer, Word flags, Pin& pin)
   auto& descriptor = pool_.descriptor(buffer);
   // Only a client on its way out of the last page's lock can be in the way.
   const auto exclude = [&](Instant until) { return descriptor.exclude(until); };
-  if (const Status status = session_.wait(kNever, exclude); status != Status::ok) {
+  if (const Status status = exclude(kAtOnce) ? Status::ok : session_.wait(kNever, exclude);
+      status != Status::ok) {
     frames_.abandon_load(buffer);
     return status;
   }
   session_.record.will_hold();
-  pins_.took_pin(pin, buffer);
-  pins_.took_lock(pin, LockMode::exclusive);
+  pins_.took_pin(pin, buffer, LockMode::exclusive);
   descriptor.end_claim(~Word{0}, kValid | flags);  // The version stays even.
   return Status::ok;
 }

@@ -1,5 +1,5 @@
-// Taking and changing the content lock of a pinned page. It joins the two kinds of
-// reader: those that content_lock.hpp counts, and those in the slots of hot_pins.hpp.
+// Taking and changing the content lock of a pinned page. It joins the two kinds of reader: those
+// that content_lock.hpp counts, and those in the slots of hot_pins.hpp.
 //
 // A wait is a series of attempts, between which the waiter looks for a dead holder. One that fails
 // leaves nothing behind.
@@ -38,8 +38,9 @@ template <class Design>
 Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadline) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::none && mode != LockMode::none &&
                 !session_.is_inherited());
+  pins_.check(pin);
   if (deadline == kNever) {
-    before_waiting(&pool_.descriptor(pin.buffer));
+    pins_.will_wait_for_lock(pin.buffer);
   }
   if (mode == LockMode::shared ? share(pin, kAtOnce) : try_exclude(pin)) [[likely]] {
     return Status::ok;
@@ -65,15 +66,16 @@ template <class Design>
 template <class Design>
 bool Locks<Design>::share(Pin& pin, Instant deadline) noexcept {
   auto& descriptor = pool_.descriptor(pin.buffer);
-  const bool in_slot = pin.opaque[kSlotNumber] != 0;
-  if (in_slot && admits_hot_reader(descriptor.state())) {
-    pins_.slot_of(pin).fill(pin.buffer, true);
+  if (HeldPin& held = pins_.held(pin);
+      held.slot != nullptr && admits_hot_reader(descriptor.state())) {
+    PinSlot slot(*held.slot);
+    slot.start_reading(pin.buffer);
     if (admits_hot_reader(descriptor.state())) [[likely]] {
-      pin.opaque[kReadsInSlot] = 1;
+      held.reads_in_slot = true;
       pins_.took_lock(pin, LockMode::shared);
       return true;
     }
-    pins_.slot_of(pin).stop_reading(pin.buffer);
+    slot.stop_reading(pin.buffer);
   }
   const Holding holding(session_.record);
   if (!descriptor.share(deadline)) {
@@ -87,9 +89,10 @@ bool Locks<Design>::share(Pin& pin, Instant deadline) noexcept {
 template <class Design>
 bool Locks<Design>::try_exclude(Pin& pin) noexcept {
   auto& descriptor = pool_.descriptor(pin.buffer);
+  const HeldPin& held = pins_.held(pin);
   const bool upgrades = lock_mode(pin) == LockMode::shared;
   const Holding holding(session_.record);
-  if (!descriptor.exclude(kAtOnce, upgrades && pin.opaque[kReadsInSlot] == 0 ? kSharer : 0)) {
+  if (!descriptor.exclude(kAtOnce, upgrades && !held.reads_in_slot ? kSharer : 0)) {
     return false;
   }
   if (!finish_exclusion(pin, kAtOnce)) [[unlikely]] {
@@ -138,9 +141,9 @@ BUFMAP_INLINE bool Locks<Design>::finish_exclusion(Pin& pin, Instant deadline) n
 
 template <class Design>
 [[gnu::noinline]] bool Locks<Design>::await_hot_readers(const Pin& pin, Instant deadline) noexcept {
+  const HeldPin& held = pins_.held(pin);
   return !find_slot(pool_.clients, [&](PinSlot slot) {
-    const bool is_own = pin.opaque[kSlotNumber] != 0 && slot == pins_.slot_of(pin);
-    return !is_own && !slot.await(deadline, [&] { return !slot.reads(pin.buffer); });
+    return !held.is_in(slot) && !slot.await(deadline, [&] { return !slot.reads(pin.buffer); });
   });
 }
 
@@ -153,6 +156,7 @@ bool Locks<Design>::try_upgrade(Pin& pin) noexcept {
 template <class Design>
 void Locks<Design>::downgrade(Pin& pin) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::exclusive);
+  pins_.check(pin);
   const Holding holding(session_.record);
   pool_.descriptor(pin.buffer).add(kSharer);
   pins_.unlock(pin);
@@ -163,6 +167,7 @@ void Locks<Design>::downgrade(Pin& pin) noexcept {
 // while it sleeps. Two waiters would each wait for the other's pin, so the second is refused.
 template <class Design>
 Status Locks<Design>::lock_for_cleanup(Pin& pin, Instant deadline) noexcept {
+  pins_.check(pin);
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
   const Holding holding(session_.record);
   if ((descriptor.set(kCleanupWaiter) & kCleanupWaiter) != 0) {
@@ -190,12 +195,13 @@ Status Locks<Design>::lock_for_cleanup(Pin& pin, Instant deadline) noexcept {
 template <class Design>
 bool Locks<Design>::await_sole_pin(const Pin& pin, Instant deadline) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  const bool in_slot = pin.opaque[kSlotNumber] != 0;
+  const HeldPin& held = pins_.held(pin);
   const auto stays = [&](PinSlot slot) {
-    const bool is_own = in_slot && slot == pins_.slot_of(pin);
-    return !is_own && !slot.await(deadline, [&] { return slot.buffer() != pin.buffer; });
+    return !held.is_in(slot) && !slot.await(deadline, [&] { return slot.buffer() != pin.buffer; });
   };
-  const auto is_alone = [&](Word seen) { return (seen & kPins) == (in_slot ? 0 : kPin); };
+  const auto is_alone = [&](Word seen) {
+    return (seen & kPins) == (held.slot != nullptr ? 0 : kPin);
+  };
   return ((descriptor.state() & kSlotted) == 0 || !find_slot(pool_.clients, stays)) &&
          descriptor.await(deadline, is_alone);
 }

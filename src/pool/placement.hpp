@@ -28,13 +28,16 @@ class Placement {
   Placement(Session<Design>& session, Frames<Design>& frames) noexcept
       : session_(session), frames_(frames) {}
 
-  BufferId guess(const Tag& tag, const Key& key) noexcept;
+  // Finds the page's buffer without the exact lookup, if it can. It reads the state, and then the
+  // tag.
+  bool guess(const Tag& tag, const Key& key, BufferId& buffer, Word& seen) noexcept;
   BufferId claim_preferred(const Key& key) noexcept;
-  BufferId try_move_home(BufferId buffer, const Key& key) noexcept;
+  BufferId try_move_home(BufferId buffer, Key key) noexcept;
   // For a miss that is about to evict.
   void pause() noexcept { pause_ = pool_.prediction_pause; }
 
  private:
+  BufferId predict(const Key& key, std::uint64_t hash) noexcept;
   bool may_displace(BufferId buffer) const noexcept;
   bool make_way(BufferId buffer) noexcept;
   bool move(BufferId from, const Key& key, BufferId to) noexcept;
@@ -47,47 +50,58 @@ class Placement {
   std::uint8_t found_first_ = 0;  // A bit for each recent guess, set if the first choice was right.
 };
 
-// Looks in the page's preferred buffers, and failing that takes a hint from the table. All the
-// lines that this may need are asked for at once, so their cache misses overlap with the page's
-// own.
 template <class Design>
-BUFMAP_INLINE BufferId Placement<Design>::guess(const Tag& tag, const Key& key) noexcept {
-  if (!pool_.predicts() || pause_ != 0) {
-    pause_ -= pause_ != 0 ? 1U : 0U;
-    return hashed(session_.map)
-        .lookup_hint(tag, hashed(session_.map).hash(tag))
-        .value_or(BUFMAP_NONE);
+BUFMAP_INLINE bool Placement<Design>::guess(const Tag& tag, const Key& key, BufferId& buffer,
+                                            Word& seen) noexcept {
+  const Shared<Design>& pool = pool_;
+  const std::uint64_t hash = pool.hash(key);
+  BUFMAP_ASSERT(hash == hashed(session_.map).hash(tag));
+  if (pause_ != 0) [[unlikely]] {
+    --pause_;
+  } else if (pool.predicts()) [[likely]] {
+    buffer = predict(key, hash);
+    if (pool.descriptor(buffer).is_open_with(key, seen)) [[likely]] {
+      return true;
+    }
+    found_first_ = 0;
   }
-  const auto is_in = [&](BufferId buffer) {
-    return pool_.descriptor(buffer).holds(key) && (pool_.descriptor(buffer).state() & kValid) != 0;
-  };
-  const BufferId first = pool_.first_choice(key);
-  prefetch_for_read(pool_.page(first));
+  buffer = hashed(session_.map).lookup_hint(tag, hash).value_or(BUFMAP_NONE);
+  if (!pool.has(buffer)) [[unlikely]] {
+    return false;
+  }
+  prefetch_for_read(pool.page(buffer));  // Its header's miss overlaps the descriptor's.
+  return pool.descriptor(buffer).is_open_with(key, seen);
+}
+
+// The likelier of the page's preferred buffers. All the lines that a get may need are asked for at
+// once, the table's too, so their cache misses overlap with the page's own.
+template <class Design>
+BUFMAP_INLINE BufferId Placement<Design>::predict(const Key& key, std::uint64_t hash) noexcept {
+  const Shared<Design>& pool = pool_;
+  const Choices choices = pool.choices(key);
+  const BufferId first = choices.first();
+  prefetch_for_read(pool.page(first));
   // While the first choice keeps being right, the other lines would only compete with its own.
-  if (found_first_ == std::numeric_limits<std::uint8_t>::max() && is_in(first)) {
+  if (found_first_ == std::numeric_limits<std::uint8_t>::max() &&
+      pool.descriptor(first).block() == key.block) {
     return first;
   }
-  const std::uint64_t hash = pool_.hash(key);
-  BUFMAP_ASSERT(hash == hashed(session_.map).hash(tag));
-  const BufferId second = pool_.buffer_at(hash);
-  prefetch_for_read(pool_.page(second));
-  prefetch_for_read(&pool_.descriptor(second));
+  const BufferId second = choices.buffer_at(hash);
+  prefetch_for_read(pool.page(second));
+  prefetch_for_read(&pool.descriptor(second));
   hashed(session_.map).prefetch(hash);
+  const bool is_first = pool.descriptor(first).block() == key.block;
+  found_first_ = static_cast<std::uint8_t>(found_first_ * 2 + int{is_first});
   // A branch here would be mispredicted for one page in three.
-  const BufferId if_first = -BufferId{pool_.descriptor(first).block() == key.block};
-  BufferId buffer = second ^ ((first ^ second) & if_first);
-  if (!is_in(buffer)) [[unlikely]] {
-    buffer = hashed(session_.map).lookup_hint(tag, hash).value_or(BUFMAP_NONE);
-  }
-  found_first_ = static_cast<std::uint8_t>(found_first_ << 1 | int{buffer == first});
-  return buffer;
+  return second ^ ((first ^ second) & -BufferId{is_first});
 }
 
 template <class Design>
 BUFMAP_INLINE BufferId Placement<Design>::claim_preferred(const Key& key) noexcept {
   if (pool_.predicts() && !session_.replacement.has_ring() &&
       session_.replacement.may_have_free_buffers()) {
-    for (const BufferId buffer : {pool_.first_choice(key), pool_.second_choice(key)}) {
+    const Choices choices = pool_.choices(key);
+    for (const BufferId buffer : {choices.first(), choices.second()}) {
       Descriptor& descriptor = pool_.descriptor(buffer);
       if (Word seen = descriptor.state();
           (seen & (kValid | kInUse)) == 0 && descriptor.try_close(seen)) {
@@ -101,15 +115,14 @@ BUFMAP_INLINE BufferId Placement<Design>::claim_preferred(const Key& key) noexce
 
 // Gives a popular page its chance to move. Returns the buffer in which to look for it.
 template <class Design>
-[[gnu::noinline]] BufferId Placement<Design>::try_move_home(BufferId buffer,
-                                                            const Key& key) noexcept {
+[[gnu::noinline]] BufferId Placement<Design>::try_move_home(BufferId buffer, Key key) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   if (pause_ != 0 || !descriptor.holds(key)) {
     return buffer;
   }
-  const BufferId choices[] = {pool_.first_choice(key), pool_.second_choice(key)};
+  const Choices choices = pool_.choices(key);
   for (const bool insists : {false, true}) {
-    for (const BufferId to : choices) {
+    for (const BufferId to : {choices.first(), choices.second()}) {
       if (to == buffer) {
         descriptor.settle();
         return buffer;
@@ -127,8 +140,8 @@ template <class Design>
 template <class Design>
 bool Placement<Design>::make_way(BufferId buffer) noexcept {
   const Key key = pool_.descriptor(buffer).key();
-  const BufferId first = pool_.first_choice(key);
-  return move(buffer, key, first != buffer ? first : pool_.second_choice(key));
+  const Choices choices = pool_.choices(key);
+  return move(buffer, key, choices.first() != buffer ? choices.first() : choices.second());
 }
 
 template <class Design>

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "pool/hooks.hpp"
+#include "pool/lifeline.hpp"
 #include "pool/shared.hpp"
 #include "storage/bound_storage.hpp"
 
@@ -70,6 +71,7 @@ class Session {
   Replacement replacement{pool, record};
   BoundStorage storage;
   Hooks hooks{pool.control->io.hooks};
+  Lifeline lifeline;
 
  private:
   Session(const Pool& shared, ClientSlot claimed, typename Map::Client table,
@@ -94,7 +96,8 @@ Result<Session<Design>> Session<Design>::attach(const Pool& pool, const Storage&
   if (!map) {
     return map.status();
   }
-  return Session(pool, std::move(*slot), std::move(*map), std::move(*bound));
+  Session session(pool, std::move(*slot), std::move(*map), std::move(*bound));
+  return session.lifeline.is_cut() ? Status::out_of_memory : Result<Session>(std::move(session));
 }
 
 template <class Design>

@@ -23,6 +23,20 @@ namespace bufmap::detail::pool {
 // A count of reads that no page reaches.
 inline constexpr std::uint32_t kNoCount = std::numeric_limits<std::uint32_t>::max();
 
+// The two buffers where a get looks first, which may be the same. See placement.hpp.
+struct Choices {
+  BUFMAP_INLINE BufferId first() const noexcept {
+    return buffer_at(hash({key.database, key.fork, 0}, salt) + key.block * block_stride);
+  }
+  BUFMAP_INLINE BufferId second() const noexcept { return buffer_at(hash(key, salt)); }
+  BUFMAP_INLINE BufferId buffer_at(std::uint64_t fraction) const noexcept {
+    return static_cast<BufferId>(Wide{fraction} * buffers >> 64);
+  }
+
+  Key key;
+  std::uint64_t salt, block_stride, buffers;
+};
+
 // Where this process sees the parts of a pool. Sizes are private copies, checked once at opening.
 template <class Design>
 class Shared {
@@ -129,9 +143,11 @@ class Shared {
     return table ? Result<Shared>(Shared(memory, *config, layout, *table)) : Status::corrupt;
   }
 
-  BUFMAP_INLINE Entry& descriptor(BufferId buffer) const noexcept { return descriptors[buffer]; }
+  BUFMAP_INLINE Entry& descriptor(BufferId buffer) const noexcept {
+    return descriptors[static_cast<std::uint32_t>(buffer)];
+  }
   BUFMAP_INLINE std::byte* page(BufferId buffer) const noexcept {
-    return pages + static_cast<std::size_t>(buffer) * config.page_size;
+    return pages + std::size_t{static_cast<std::uint32_t>(buffer)} * config.page_size;
   }
   BUFMAP_INLINE bool has(BufferId buffer) const noexcept {
     return static_cast<std::uint32_t>(buffer) < static_cast<std::uint32_t>(buffers);
@@ -141,8 +157,11 @@ class Shared {
   }
   // How many buffers are in service: at least one, even in damaged memory.
   BUFMAP_INLINE BufferId active() const noexcept {
-    return static_cast<BufferId>(
-        std::min(header->active.load(relaxed) - 1, static_cast<std::uint32_t>(buffers) - 1) + 1);
+    const std::uint32_t count = header->active.load(relaxed);
+    if (count - 1 >= static_cast<std::uint32_t>(buffers)) [[unlikely]] {
+      return buffers;
+    }
+    return static_cast<BufferId>(count);
   }
   // The stride is a number of buffers, as a fraction of the pool. It is near the golden ratio, so
   // that a run of blocks spreads evenly, and coprime to the count, so that no two of them collide.
@@ -156,23 +175,16 @@ class Shared {
     header->block_stride.store(whole / size * stride + whole % size * stride / size, relaxed);
     header->active.store(static_cast<std::uint32_t>(count), relaxed);
   }
-  // The two buffers where a get looks first, which may be the same. See placement.hpp.
-  BUFMAP_INLINE BufferId first_choice(const Key& key) const noexcept {
-    return buffer_at(hash({key.database, key.fork, 0}) +
-                     key.block * header->block_stride.load(relaxed));
-  }
-  BUFMAP_INLINE BufferId second_choice(const Key& key) const noexcept {
-    return buffer_at(hash(key));
+  BUFMAP_INLINE Choices choices(const Key& key) const noexcept {
+    return {key, salt_, header->block_stride.load(relaxed), static_cast<std::uint32_t>(active())};
   }
   bool is_preferred(BufferId buffer, const Key& key) const noexcept {
-    return buffer == first_choice(key) || buffer == second_choice(key);
-  }
-  BUFMAP_INLINE BufferId buffer_at(std::uint64_t fraction) const noexcept {
-    return static_cast<BufferId>(Wide{fraction} * static_cast<std::uint32_t>(active()) >> 64);
+    const Choices preferred = choices(key);
+    return buffer == preferred.first() || buffer == preferred.second();
   }
   // It equals the table's hash.
   BUFMAP_INLINE std::uint64_t hash(const Key& key) const noexcept {
-    return detail::hash(key, salt(config.seed));
+    return detail::hash(key, salt_);
   }
   BUFMAP_INLINE bool predicts() const noexcept { return move_after != kNoCount; }
 
@@ -324,6 +336,8 @@ class Shared {
     };
     return clients.recover(repair, notice);
   }
+
+  std::uint64_t salt_ = salt(config.seed);
 };
 
 }  // namespace bufmap::detail::pool

@@ -16,7 +16,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 
 #include "pool/client.hpp"
@@ -37,9 +36,17 @@ class Stream {
                                 : status;
   }
 
+  Stream(Stream&&) noexcept = default;
+  ~Stream() {
+    if (!lifeline_.is_cut() && !client_->is_inherited()) {
+      client_->reads().complete_all();
+    }
+  }
+
   Client& client() const noexcept { return *client_; }
 
   Status add(const Tag& first, std::size_t count) noexcept {
+    lifeline_.require_client();
     if (client_->is_inherited() || !are_blocks(first, count)) {
       return client_->is_inherited() ? Status::inherited : Status::bad_range;
     }
@@ -65,6 +72,7 @@ class Stream {
 
   // It leaves `pin` alone if no block is left.
   Status next(LockMode mode, bufmap_page& pin) noexcept {
+    lifeline_.require_client();
     if (const Status status = client_->may_pin(1); status != Status::ok || taken_ == named_) {
       return status;
     }
@@ -85,13 +93,6 @@ class Stream {
  private:
   static constexpr std::uint32_t kUsualDepth = 16;
 
-  struct CompleteReads {
-    void operator()(Client* client) const noexcept {
-      if (!client->is_inherited()) {
-        client->reads().complete_all();
-      }
-    }
-  };
   struct Span {
     std::uint64_t begin, end;
   };
@@ -154,7 +155,8 @@ class Stream {
     }
   }
 
-  std::unique_ptr<Client, CompleteReads> client_;  // The stream ends by waiting for the reads.
+  Client* client_;
+  Lifeline lifeline_ = client_->session().lifeline;
   std::uint32_t depth_;
   std::uint64_t taken_ = 0, examined_ = 0, named_ = 0;
 

@@ -53,11 +53,13 @@ BUFMAP_INLINE Status Views<Design>::view(const Tag& tag, View& view) noexcept {
     return Status::inherited;
   }
   const Key key = Key::of(tag);
-  if (try_view(placement_.guess(tag, key), key, view)) [[likely]] {
+  BufferId buffer = BUFMAP_NONE;
+  if (Word seen = 0; placement_.guess(tag, key, buffer, seen) && try_view(buffer, key, view))
+      [[likely]] {
     return Status::ok;
   }
-  const BufferId buffer = session_.lookup(tag);
-  if (try_view(buffer, key, view)) {
+  buffer = session_.lookup(tag);
+  if (pool_.has(buffer) && try_view(buffer, key, view)) {
     return Status::ok;
   }
   return pool_.has(buffer) && (pool_.descriptor(buffer).state() & kValid) != 0
@@ -67,10 +69,6 @@ BUFMAP_INLINE Status Views<Design>::view(const Tag& tag, View& view) noexcept {
 
 template <class Design>
 BUFMAP_INLINE bool Views<Design>::try_view(BufferId buffer, const Key& key, View& view) noexcept {
-  if (!pool_.has(buffer)) [[unlikely]] {
-    return false;
-  }
-  prefetch_for_read(pool_.page(buffer));
   Descriptor& descriptor = pool_.descriptor(buffer);
   const std::uint64_t version = descriptor.version();
   Word seen = descriptor.state();

@@ -36,7 +36,9 @@ typedef struct bufmap_pool_options {
 /** An attachment to a pool. One thread uses it at a time, in the process that attached. */
 typedef struct bufmap_pool_client bufmap_pool_client;
 
-/** One pin of a page. It belongs to the client that took it. Only the pool changes its fields. */
+/** One pin of a page. It belongs to the client that took it. Only the pool changes its fields. It
+ * may be copied, but a call that releases it or changes its lock outdates the other copies. Given
+ * such a copy, or another client's page, a function aborts before it changes anything. */
 typedef struct bufmap_page {
   void* data;     /**< Read it under either lock. NULL when nothing is pinned. */
   int32_t buffer; /**< The buffer's id. */

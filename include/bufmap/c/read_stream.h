@@ -34,7 +34,7 @@ BUFMAP_API int bufmap_pool_prefetch(bufmap_pool_client* client, const bufmap_tag
                                     size_t count);
 
 /** A queue of blocks that are read ahead of their turn. It is used with its client, by that
- * client's thread, and must not outlive it. No other call ever waits for it. */
+ * client's thread. Once that has detached, it can only be closed. No other call waits for it. */
 typedef struct bufmap_read_stream bufmap_read_stream;
 
 /** Opens an empty stream that is up to `depth` reads ahead. Zero means 16. */

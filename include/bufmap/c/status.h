@@ -33,8 +33,9 @@ extern "C" {
   X(BAD_PROCESS, bad_process, -19, "not the bufmap_process_id() of another process") \
   X(NEGATIVE_ID, negative_id, -20, "a buffer id must not be negative") \
   X(TABLE_FULL, table_full, -21, "the table holds as many entries as its capacity") \
-  X(BAD_RANGE, bad_range, -22, "the range has an unknown scope, ends before it starts, or is " \
-    "a drop that stops short of the fork's end (last_block must be UINT32_MAX)") \
+  X(BAD_RANGE, bad_range, -22, "the range runs past the end of the page or the last block " \
+    "number, has an unknown scope, ends before it starts, or is a drop that stops short of the " \
+    "fork's end (last_block must be UINT32_MAX)") \
   X(TOO_MANY_GUARDS, too_many_guards, -25, "the client holds all of its hazard guards") \
   X(BAD_HANDLE, bad_handle, -26, "zero is not a valid object handle") \
   X(BAD_NAME, bad_name, -30, "the name is empty, too long or has a forbidden character") \
