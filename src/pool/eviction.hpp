@@ -53,7 +53,8 @@ class Evictor {
 
 // Returns a closed buffer with no mapping. With Effort::policy_only it may return BUFMAP_NONE.
 template <class Design>
-Result<BufferId> Evictor<Design>::claim_victim(const Key& key, Effort effort) noexcept {
+[[gnu::flatten]] Result<BufferId> Evictor<Design>::claim_victim(const Key& key,
+                                                                Effort effort) noexcept {
   if (const BufferId buffer = placement_.claim_preferred(key); buffer != BUFMAP_NONE) {
     return buffer;
   }

@@ -38,7 +38,7 @@ BUFMAP_INLINE Result<bool> Frames<Design>::map_tag(BufferId buffer, const Tag& t
 
 // The same, but a failure leaves the buffer closed.
 template <class Design>
-Result<bool> Frames<Design>::try_map(BufferId buffer, const Tag& tag) noexcept {
+BUFMAP_INLINE Result<bool> Frames<Design>::try_map(BufferId buffer, const Tag& tag) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   const Key key = Key::of(tag);
   descriptor.set_key(key);

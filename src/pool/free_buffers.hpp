@@ -35,10 +35,7 @@ class FreeBuffers {
   // Offers the buffers that may be free to `bool try_take(buffer)`, from lane `first` on, until it
   // takes one. If it refuses a buffer that is free later, add() must be called then.
   template <class TryTake>
-  BufferId take(std::size_t first, TryTake try_take) const noexcept {
-    if (is_empty()) {
-      return BUFMAP_NONE;
-    }
+  [[gnu::noinline]] BufferId take(std::size_t first, TryTake try_take) const noexcept {
     const std::size_t words = lane_words(buffers_);
     for (std::size_t step = 0; step < words; ++step) {
       const std::size_t word = (first / kBits + step) % words;

@@ -28,8 +28,9 @@ struct Ghost {
 
 class Ghosts {
  public:
+  static constexpr unsigned kWords = 8;
   struct Bucket {
-    Atomic<std::uint32_t> words[8];
+    Atomic<std::uint32_t> words[kWords];
   };
 
   static constexpr std::size_t buckets_for(std::size_t buffers) noexcept {
@@ -44,17 +45,10 @@ class Ghosts {
     prefetch_for_read(&bucket_of(hash));
   }
 
-  void add(std::uint64_t hash, Queue queue, Tick age) const noexcept {
-    Atomic<std::uint32_t>* oldest = nullptr;
-    Tick most = 0;
-    for (Atomic<std::uint32_t>& word : bucket_of(hash).words) {
-      const std::uint32_t seen = word.load(relaxed);
-      const Tick shortfall = seen == 0 ? kPeriod : decode(seen).shortfall;
-      if (shortfall >= most) {
-        most = shortfall;
-        oldest = &word;
-      }
-    }
+  BUFMAP_INLINE void add(std::uint64_t hash, Queue queue, Tick age) const noexcept {
+    Bucket& bucket = bucket_of(hash);
+    const FloatQuad older = kGreater(ranks(bucket, 0), ranks(bucket, 4));
+    Atomic<std::uint32_t>* const oldest = &bucket.words[choose_one(older, kGreater) % kWords];
     // An older page would soon look young, as the stored time wraps.
     const Tick joined = clocks_.now() - (age < kPeriod / 2 ? age : kPeriod / 2);
     oldest->store(fingerprint(hash) << kFingerprintShift | joined % kPeriod / 2 << kJoinedShift |
@@ -63,8 +57,15 @@ class Ghosts {
   }
 
   // Removes the page's ghost, if it has one.
-  std::optional<Ghost> take(std::uint64_t hash) const noexcept {
-    for (Atomic<std::uint32_t>& word : bucket_of(hash).words) {
+  BUFMAP_INLINE std::optional<Ghost> take(std::uint64_t hash) const noexcept {
+    Bucket& bucket = bucket_of(hash);
+    const auto matches = [&](unsigned first) {
+      return load_quad(&bucket.words[first]) >> kFingerprintShift == fingerprint(hash);
+    };
+    if (is_zero(reinterpret_cast<Quad>(matches(0) | matches(4)))) {
+      return std::nullopt;
+    }
+    for (Atomic<std::uint32_t>& word : bucket.words) {
       if (const std::uint32_t seen = word.load(relaxed);
           seen >> kFingerprintShift == fingerprint(hash)) {
         word.store(0, relaxed);
@@ -92,6 +93,14 @@ class Ghosts {
 
   Bucket& bucket_of(std::uint64_t hash) const noexcept {
     return buckets_[(hash >> 32) * count_ >> 32];
+  }
+  // Orders four words by their shortfalls, with empty ones highest, and then by their indexes.
+  BUFMAP_INLINE FloatQuad ranks(const Bucket& bucket, unsigned first) const noexcept {
+    const Quad words = load_quad(&bucket.words[first]);
+    const Quad clocks = clocks_.main + (-(words & 1) & (clocks_.probation - clocks_.main));
+    const Quad skewed = (clocks + kSkew - (words >> 1)) % kPeriod;
+    const Quad empty = reinterpret_cast<Quad>(words == 0) & (2 * kPeriod - 1);
+    return as_floats((skewed | empty) * kWords + (kLeastNormal + first + Quad{0, 1, 2, 3}));
   }
   Ghost decode(std::uint32_t word) const noexcept {
     const auto queue = Queue{word & 1};

@@ -9,10 +9,12 @@
 #include <bufmap/detail/os/cpu.hpp>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+
+#include "pool/quads.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -45,6 +47,7 @@ struct Lane {
   static constexpr Queue queue_of(std::uint32_t entry) noexcept { return Queue{entry & 1}; }
 
   [[gnu::always_inline]] void prefetch() const noexcept {
+#pragma GCC unroll 8
     for (std::size_t at = 0; at < sizeof *this; at += 64) {
       prefetch_for_read(reinterpret_cast<const std::byte*>(this) + at);
     }
@@ -57,104 +60,122 @@ struct Lane {
 
 // One client's copy of a lane's two queues. Buffers are named by their offsets in the lane.
 //
-// Every miss makes one, so its loops have a fixed length and no branch, and compilers vectorise
-// them. A buffer's rank orders it by age and then by offset. It is inverted for those on probation,
-// so the two queues' fronts have the highest rank and the lowest.
+// Every miss makes one, so it works on four buffers at a time, with no branch. A buffer's rank is a
+// float that orders it by age and then by offset. It is negative for those on probation, so the two
+// queues' fronts have the highest rank and the lowest.
 class LaneQueues {
  public:
-  LaneQueues(const Lane& lane, unsigned size, Tick now) noexcept
-      : horizon_(now * Lane::kFractions + kSkew),
-        left_(~std::uint64_t{0} >> (Lane::kBuffers - size)) {
-#pragma GCC unroll 16
-    for (unsigned i = 0; i < Lane::kBuffers; ++i) {
-      ranks_[i] = lane.entries[i].load(relaxed);
+  BUFMAP_INLINE LaneQueues(const Lane& lane, unsigned size, Tick now) noexcept
+      : horizon_(now * Lane::kFractions + kSkew) {
+    if (size == Lane::kBuffers) [[likely]] {
+      decode([&](unsigned offset) { return load_quad(&lane.entries[offset]); });
+    } else {
+      decode_short(lane, size);
     }
-    std::fill(ranks_ + size, ranks_ + Lane::kBuffers, (horizon_ - youngest_) << 1);
-    const std::uint32_t low = decode(0), high = decode(kHalf);
-    probation_ = std::uint64_t{high} << kHalf | low;
-    std::fill(ranks_ + size, ranks_ + Lane::kBuffers, 0);
+    left_[kProbation] = on_probation_;
+    left_[kMain] = size - on_probation_;
   }
 
   // It includes those that were passed over.
-  unsigned on_probation() const noexcept {
-    return static_cast<unsigned>(std::popcount(probation_));
-  }
-  bool has_any(Queue queue) const noexcept {
-    return (left_ & (queue == Queue::probation ? probation_ : ~probation_)) != 0;
-  }
+  unsigned on_probation() const noexcept { return on_probation_; }
+  bool has_any(Queue queue) const noexcept { return left_[static_cast<unsigned>(queue)] != 0; }
 
   // The result is the last offset if the queue is empty.
-  unsigned oldest(Queue queue) const noexcept {
-    std::int32_t most = 0;
-    for (const std::uint32_t rank : ranks_) {
-      most = std::max(most, static_cast<std::int32_t>(rank ^ -static_cast<std::uint32_t>(queue)));
-    }
-    return ~static_cast<unsigned>(most) % Lane::kBuffers;
+  BUFMAP_INLINE unsigned oldest(Queue queue) const noexcept {
+    return ~(queue == Queue::main ? choose_rank(kGreater) : choose_rank(kLesser)) % Lane::kBuffers;
   }
-  std::uint32_t fronts() const noexcept {
+  BUFMAP_INLINE std::uint32_t fronts() const noexcept {
     return oldest(Queue::main) * Lane::kBuffers + oldest(Queue::probation);
   }
   // The ticks since it joined its queue, or 0 if that was after `now`.
   Tick age(unsigned offset) const noexcept {
-    const std::uint32_t age = std::min(ranks_[offset], ~ranks_[offset]) / Lane::kBuffers;
+    const std::uint32_t age = age_in(ranks_[offset]);
     return age > kSkew ? (age - kSkew + Lane::kFractions - 1) / Lane::kFractions : 0;
   }
 
+  // These two are for a buffer that is still in a queue.
   void pass_over(unsigned offset) noexcept {
-    left_ &= ~(std::uint64_t{1} << offset);
+    --left_[ranks_[offset] >> kQueueShift];
     ranks_[offset] = 0;
   }
-
   // It changes the lane too.
-  void move_to_back(Lane& lane, unsigned offset, Queue queue) noexcept {
-    const auto on_probation = static_cast<std::uint32_t>(queue);
+  BUFMAP_INLINE void move_to_back(Lane& lane, unsigned offset, Queue queue) noexcept {
+    const std::uint32_t from = ranks_[offset] >> kQueueShift;
+    const auto to = static_cast<std::uint32_t>(queue);
+    --left_[from];
+    ++left_[to];
+    on_probation_ += to - from;
     youngest_ = std::max(youngest_, kSkew / 2) - 1;
-    ranks_[offset] = rank(youngest_, offset, on_probation);
-    lane.entries[offset].store((horizon_ - youngest_) << 1 | on_probation, relaxed);
-    probation_ &= ~(std::uint64_t{1} << offset);
-    probation_ |= std::uint64_t{on_probation} << offset;
+    ranks_[offset] = (youngest_ * Lane::kBuffers + least_rank(offset)) | to << kQueueShift;
+    lane.entries[offset].store((horizon_ - youngest_) << 1 | to, relaxed);
   }
 
  private:
-  // Ages are in fractions of a tick. They wrap after about 8,000 times a pool's worth of misses.
-  static constexpr std::uint32_t kAgeMask = (~std::uint32_t{0} >> 1) / Lane::kBuffers;
+  static constexpr auto kMain = static_cast<unsigned>(Queue::main);
+  static constexpr auto kProbation = static_cast<unsigned>(Queue::probation);
+  static constexpr int kQueueShift = 31;
+  // Ages are in fractions of a tick. They wrap after about 4,000 times a pool's worth of misses.
+  static constexpr std::uint32_t kAgeMask = (std::uint32_t{1} << 24) - 1;
   // Another client's clock may be ahead, so ages count from this far in the future.
   static constexpr std::uint32_t kSkew = 64 * Lane::kFractions;
 
-  static constexpr unsigned kHalf = Lane::kBuffers / 2;
-  static constexpr auto kBit = [] {
-    std::array<std::uint32_t, kHalf> bits{};
-    for (unsigned i = 0; i < kHalf; ++i) {
-      bits[i] = std::uint32_t{1} << i;
-    }
-    return bits;
-  }();
-
-  static std::uint32_t rank(std::uint32_t age, unsigned offset,
-                            std::uint32_t on_probation) noexcept {
-    return (age * Lane::kBuffers + (Lane::kBuffers - 1 - offset)) ^ -on_probation;
+  static constexpr std::uint32_t least_rank(unsigned offset) noexcept {
+    return kLeastNormal + Lane::kBuffers - 1 - offset;
+  }
+  static std::uint32_t age_in(std::uint32_t rank) noexcept {
+    return (rank - kLeastNormal) / Lane::kBuffers & kAgeMask;
   }
 
-  // Turns half a lane's entries into ranks, and returns a bit for each that is on probation.
-  [[gnu::always_inline]] std::uint32_t decode(unsigned first) noexcept {
-    const std::uint32_t horizon = horizon_;
-    auto youngest = static_cast<std::int32_t>(youngest_);
-    std::uint32_t on_probation = 0;
-    std::uint32_t* const entries = ranks_ + first;
-    for (unsigned i = 0; i < kHalf; ++i) {
-      const std::uint32_t age = (horizon - (entries[i] >> 1)) & kAgeMask;
-      on_probation |= -(entries[i] & 1) & kBit[i];
-      youngest = std::min(youngest, static_cast<std::int32_t>(age));
-      entries[i] = rank(age, first + i, entries[i] & 1);
+  // `Quad load(offset)` gives four entries.
+  template <class Load>
+  BUFMAP_INLINE void decode(Load load) noexcept {
+    // The odd horizon absorbs an entry's queue, which is its lowest bit.
+    constexpr std::uint32_t kScale = Lane::kBuffers / 2;
+    const Quad horizon = Quad{} + (horizon_ << 1 | 1) * kScale;
+    FloatQuad youngest = as_floats(Quad{} + ((kSkew + 1) * Lane::kBuffers + kLeastNormal));
+    Quad on_probation{};
+#pragma GCC unroll 16
+    for (unsigned i = 0; i < Lane::kBuffers; i += 4) {
+      const Quad entries = load(i);
+      const Quad ages = (horizon - entries * kScale) & kAgeMask * Lane::kBuffers;
+      const Quad ranks = ages + (least_rank(i) - Quad{0, 1, 2, 3});
+      const Quad queues = entries & 1;
+      youngest = kLesser(youngest, as_floats(ranks));
+      on_probation += queues;
+      const Quad signed_ranks = ranks | queues << kQueueShift;
+      std::memcpy(&ranks_[i], &signed_ranks, sizeof signed_ranks);
     }
-    youngest_ = static_cast<std::uint32_t>(youngest);
-    return on_probation;
+    youngest_ = age_in(choose_one(youngest, kLesser));
+    on_probation_ = on_probation[0] + on_probation[1] + on_probation[2] + on_probation[3];
   }
 
+  // It fills the lane out with entries that count for nothing.
+  [[gnu::noinline]] void decode_short(const Lane& lane, unsigned size) noexcept {
+    const Quad filler = Quad{} + ((horizon_ - kSkew - 1) << 1);
+    decode([&](unsigned offset) {
+      return offset + Quad{0, 1, 2, 3} < size ? load_quad(&lane.entries[offset]) : filler;
+    });
+    std::fill(ranks_ + size, ranks_ + Lane::kBuffers, 0);
+  }
+
+  template <class Choose>
+  BUFMAP_INLINE std::uint32_t choose_rank(Choose choose) const noexcept {
+    FloatQuad chosen[2] = {};  // Two chains, whose steps overlap.
+#pragma GCC unroll 16
+    for (unsigned i = 0; i < Lane::kBuffers; i += 4) {
+      FloatQuad ranks;
+      std::memcpy(&ranks, &ranks_[i], sizeof ranks);
+      chosen[i / 4 % 2] = choose(chosen[i / 4 % 2], ranks);
+    }
+    return choose_one(choose(chosen[0], chosen[1]), choose);
+  }
+
+  // Zero for a buffer that is absent or was passed over.
+  alignas(Quad) std::uint32_t ranks_[Lane::kBuffers];
   std::uint32_t horizon_;
-  std::uint32_t youngest_ = kSkew + 1;
-  std::uint64_t probation_ = 0, left_;
-  std::uint32_t ranks_[Lane::kBuffers];  // Zero for a buffer that is absent or was passed over.
+  std::uint32_t youngest_;
+  unsigned on_probation_;
+  unsigned left_[2];  // In each queue, but for those that were passed over.
 };
 
 }  // namespace bufmap::detail::pool

@@ -57,7 +57,8 @@ class RangeLocks {
   Result<bool> bars(const Tag& tag) const noexcept {
     fence(seq_cst);  // Pairs with the fence in await_turn().
     // Pairs with the release in update_barrier().
-    if ((queue_.barred.load(acquire) & barrier_bit(tag)) == 0) [[likely]] {
+    if (const std::uint64_t bits = queue_.barred.load(acquire);
+        bits == 0 || (bits & barrier_bit(tag)) == 0) [[likely]] {
       return false;
     }
     if (const Status status = lock_mutex(); status != Status::ok) {

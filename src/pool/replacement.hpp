@@ -249,7 +249,8 @@ class Replacement {
   template <class Pool>
   void forget_first_uses(const Pool& pool) const noexcept {
     // If the load is long past, or this client's hits do not count, the reuse was by others.
-    if (has_ring() || !last_.happened || now() - last_tick_ > 1) {
+    if (has_ring() || !last_.happened || now() - last_tick_ > 1 ||
+        !was_reused(pool.descriptor(last_.buffer).state())) {
       return;
     }
     std::optional<Word> seen = state_on_probation(pool, last_);
@@ -334,7 +335,7 @@ class Replacement {
       entry_of(spare).store(Lane::entry(Queue::probation, now()), relaxed);
       return spare;
     }
-    const BufferId taken = free_.take(lane, try_take);
+    const BufferId taken = free_.is_empty() ? BUFMAP_NONE : free_.take(lane, try_take);
     if (taken != BUFMAP_NONE) {
       filled(taken);
     }
@@ -372,7 +373,8 @@ class Replacement {
       Descriptor& descriptor = pool.descriptor(buffer);
       Word seen = descriptor.state();
       const Ghosts ghosts(ghosts_, miss.buffers, miss.tuning.clocks);
-      ghosts.prefetch(pool.hash(descriptor.key()));  // Its miss overlaps that of the table's erase.
+      const std::uint64_t hash = pool.hash(descriptor.key());
+      ghosts.prefetch(hash);  // Its miss overlaps that of the table's erase.
       if ((seen & kInUse) == 0 && was_reused(seen)) {
         // If it fails, the page is in use, and may keep its count.
         descriptor.age(
@@ -380,7 +382,7 @@ class Replacement {
         queues.move_to_back(lane, offset, Queue::main);
       } else if ((seen & kInUse) == 0 && try_evict(buffer, seen)) {
         if ((seen & kValid) != 0) {
-          ghosts.add(pool.hash(descriptor.key()), queue, queues.age(offset));
+          ghosts.add(hash, queue, queues.age(offset));
         }
         queues.move_to_back(lane, offset, joins);
         if (miss.buffers >= kFewestPrefetched) {

@@ -159,7 +159,7 @@ Status Writer<Design>::write_cold_run(std::span<const ListedPage> pages, Counter
 // For the claimer. Writes the page if it is dirty. It skips a locked one, whose holder may be
 // waiting for us.
 template <class Design>
-[[gnu::flatten]] Status Writer<Design>::write_victim(BufferId buffer) noexcept {
+[[gnu::flatten, gnu::noinline]] Status Writer<Design>::write_victim(BufferId buffer) noexcept {
   const ListedPage page{pool_.descriptor(buffer).key().tag(), buffer};
   std::size_t count = 0;
   return try_begin_write(page, kClaimed)
