@@ -44,7 +44,7 @@ void collapse_into_huge_pages() {
     }
     // We collapse one page at a time, since the kernel may give up on a range at its first failure.
     for (start = (start + huge - 1) / huge * huge; start + huge <= end; start += huge) {
-      detail::collapse({reinterpret_cast<std::byte*>(start), huge}, {.huge_pages = true});
+      detail::collapse({reinterpret_cast<std::byte*>(start), huge});
     }
   }
   // The unaligned ends of each mapping stay in small pages, so we allow for them.

@@ -21,9 +21,10 @@ class SegmentUse;
 }  // namespace detail
 
 enum class HugePages {
+  automatic = BUFMAP_HUGE_PAGES_AUTOMATIC,  ///< transparent ones, where they take no extra memory
+  tried = BUFMAP_HUGE_PAGES_TRIED,          ///< from the kernel's pool, else transparent, else none
+  required = BUFMAP_HUGE_PAGES_REQUIRED,    ///< from the pool: anonymous, or a file on hugetlbfs
   off = BUFMAP_HUGE_PAGES_OFF,
-  tried = BUFMAP_HUGE_PAGES_TRIED,        ///< from the kernel's pool, else transparent, else none
-  required = BUFMAP_HUGE_PAGES_REQUIRED,  ///< from the pool: anonymous, or a file on hugetlbfs
 };
 
 /// Where a segment is found. It does not own `text`.
@@ -40,7 +41,7 @@ struct SegmentName {
 
 /// How a process maps a segment.
 struct SegmentOptions {
-  HugePages huge_pages = HugePages::off;
+  HugePages huge_pages = HugePages::automatic;
   unsigned permissions = 0600;  ///< Of a new name, whatever the umask.
   bool read_only = false;       ///< For open(): map without write access.
   /// Do not reserve memory, so that each page lands on the NUMA node that first uses it.

@@ -17,8 +17,8 @@ using Contents = SegmentFile::Contents;
 
 // The bytes to create, or zero if there is no `config`.
 Result<std::size_t> check_request(const Segment::Config* config, const SegmentOptions& options) {
-  const bool valid = options.huge_pages >= HugePages::off &&
-                     options.huge_pages <= HugePages::required && options.permissions <= 0777 &&
+  const bool valid = options.huge_pages >= HugePages::automatic &&
+                     options.huge_pages <= HugePages::off && options.permissions <= 0777 &&
                      options.timeout.count() >= 0 && !(options.read_only && config != nullptr);
   if (!valid) {
     return Status::bad_option;
@@ -52,7 +52,8 @@ Result<Segment> Segment::anonymous(const Config& config, const SegmentOptions& o
   if (!size) {
     return size.status();
   }
-  Result<detail::Mapping> mapping = detail::map_anonymous(*size, detail::map_options(options));
+  Result<detail::Mapping> mapping =
+      detail::map_anonymous(*size, detail::map_options(options, *size, /*in_memory=*/true));
   return mapping ? own(std::move(*mapping), &config, options) : mapping.status();
 }
 

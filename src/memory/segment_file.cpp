@@ -61,7 +61,25 @@ bool has_room(const struct statfs& system, std::size_t bytes, bool reserving) {
   return !reserving || system.f_type != TMPFS_MAGIC || fits_in_memory(bytes);
 }
 
+// Anything smaller fits the TLB in ordinary pages, and spreads better over NUMA nodes in them.
+constexpr std::size_t kFewestHugePages = 4;
+
 }  // namespace
+
+// By default we use huge pages only for memory that is all allocated at once. With `first_touch`
+// each touch would take a whole one, and on a disk each store would dirty one.
+MapOptions map_options(const SegmentOptions& options, std::size_t bytes, bool in_memory) {
+  const bool automatic = options.huge_pages == HugePages::automatic;
+  const bool huge = automatic ? in_memory && !options.first_touch &&
+                                    bytes >= kFewestHugePages * transparent_huge_page_bytes() &&
+                                    allows_transparent_huge_pages()
+                              : options.huge_pages != HugePages::off;
+  return {.huge_pages = huge,
+          .reserved_huge_pages = options.huge_pages == HugePages::required,
+          .no_extra_memory = automatic,
+          .read_only = options.read_only,
+          .first_touch = options.first_touch};
+}
 
 Result<SegmentFile> SegmentFile::open(SegmentName name, Access access) {
   if (const Status status = check_name(name); status != Status::ok) {
@@ -137,7 +155,8 @@ Result<Mapping> SegmentFile::map(const SegmentOptions& options) const {
   if (static_cast<std::size_t>(info.st_size) < sizeof(Stamp)) {
     return Status::truncated;
   }
-  return map_file(file_.fd(), static_cast<std::size_t>(info.st_size), map_options(options));
+  const auto bytes = static_cast<std::size_t>(info.st_size);
+  return map_file(file_.fd(), bytes, map_options(options, bytes, system.f_type == TMPFS_MAGIC));
 }
 
 Result<Mapping> SegmentFile::prepare(std::size_t bytes, const SegmentOptions& options) const {
@@ -148,9 +167,7 @@ Result<Mapping> SegmentFile::prepare(std::size_t bytes, const SegmentOptions& op
   }
   const Status reserved = reserve(bytes, options);
   Result<Mapping> mapping = reserved == Status::ok ? map(options) : reserved;
-  if (mapping) {
-    collapse(mapping->memory(), map_options(options));
-  } else {
+  if (!mapping) {
     const SavedErrno saved;
     static_cast<void>(remove());
   }
@@ -178,7 +195,20 @@ Status SegmentFile::reserve(std::size_t bytes, const SegmentOptions& options) co
   if (options.first_touch) {  // On hugetlbfs, mmap still sets the pages aside.
     return status_of_call(ftruncate(file_.fd(), static_cast<off_t>(bytes)));
   }
+  if (system.f_type == TMPFS_MAGIC && map_options(options, bytes, /*in_memory=*/true).huge_pages) {
+    allocate_transparent_huge_pages(bytes);
+  }
   return huge_page == 0 ? file_.allocate(0, bytes) : allocate_huge_pages(bytes).status();
+}
+
+// It comes before fallocate(), which takes no advice and whose small pages would have to be copied.
+// That call then allocates whatever is left, and reports any error.
+void SegmentFile::allocate_transparent_huge_pages(std::size_t bytes) const {
+  if (ftruncate(file_.fd(), static_cast<off_t>(bytes)) == 0) {
+    if (const Result<Mapping> mapping = map_file(file_.fd(), bytes, {.huge_pages = true})) {
+      fill_with_transparent_huge_pages(mapping->memory());
+    }
+  }
 }
 
 // A writable mapping extends the file. The pages are allocated here, because a cgroup or a cpuset

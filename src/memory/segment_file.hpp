@@ -14,10 +14,8 @@
 
 namespace bufmap::detail {
 
-inline MapOptions map_options(const SegmentOptions& options) {
-  return {options.huge_pages != HugePages::off, options.huge_pages == HugePages::required,
-          options.read_only, options.first_touch};
-}
+// How to map a segment of `bytes`, which is `in_memory` unless its file is on a disk or hugetlbfs.
+MapOptions map_options(const SegmentOptions& options, std::size_t bytes, bool in_memory);
 
 class SegmentFile {
  public:
@@ -45,6 +43,7 @@ class SegmentFile {
   SegmentFile(SegmentName name, File file) : name_(name), file_(std::move(file)) {}
 
   Status reserve(std::size_t bytes, const SegmentOptions& options) const;
+  void allocate_transparent_huge_pages(std::size_t bytes) const;
   Result<Mapping> allocate_huge_pages(std::size_t bytes) const;
   Status mark_unfinished(std::size_t huge_page) const;
 

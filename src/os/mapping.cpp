@@ -14,11 +14,13 @@
 #include <cerrno>
 #include <cinttypes>
 #include <cstdio>
+#include <cstring>
 #include <optional>
 #include <string_view>
 
 #include "os/cgroup.hpp"
 #include "os/errors.hpp"
+#include "os/mix.hpp"
 #include "os/procfs.hpp"
 #include "os/shared_file.hpp"
 
@@ -56,7 +58,11 @@ Result<Mapping> map(int descriptor, std::size_t bytes, int flags, const MapOptio
   if (data == MAP_FAILED) {
     return status_of(errno);
   }
-  madvise(data, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  // A file's huge pages are mapped whole with no advice. With it, the kernel might make more of
+  // them over the holes that the file's creator wanted.
+  if (!huge || !options.no_extra_memory || descriptor < 0) {
+    madvise(data, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  }
   return Mapping({static_cast<std::byte*>(data), bytes});
 }
 
@@ -110,90 +116,17 @@ Memory pages_overlapping(Memory memory) {
   return between(start, memory.empty() ? start : align_up(begin + memory.size(), page_bytes()));
 }
 
-}  // namespace
-
-Mapping::~Mapping() {
-  if (!memory_.empty()) {
-    unregister_shared_file(memory_);
-    munmap(memory_.data(), memory_.size());
-  }
+Memory pages_within(Memory memory, std::size_t page) {
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  const std::uintptr_t begin = align_up(address, page);
+  return between(begin, std::max(begin, (address + memory.size()) / page * page));
 }
 
-std::size_t transparent_huge_page_bytes() {
-  return std::max(procfs::number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(0),
-                  page_bytes());
+bool can_allocate(Memory memory, std::size_t absent) {
+  return fits_in_memory(absent) || fits_in_memory(unreserved_bytes(memory, absent));
 }
 
-bool fits_in_memory(std::size_t bytes) {
-  const std::optional<std::size_t> available = meminfo("MemAvailable:");
-  if (!available || bytes == 0) {
-    return true;
-  }
-  // The kernel's tables take up to 0.5% more, and the process needs a little in order to go on.
-  const std::size_t swap = meminfo("SwapFree:").value_or(0);
-  return bytes <= *available + swap &&
-         bytes + bytes / 128 + (std::size_t{1} << 20) <= cgroup::memory_room(swap);
-}
-
-Result<Mapping> map_anonymous(std::size_t bytes, const MapOptions& options) {
-  if (options.huge_pages) {
-    if (Result<Mapping> pooled = options.shared ? map_pooled(bytes, options) : Status::bad_option;
-        pooled || options.reserved_huge_pages) {
-      return pooled;
-    }
-    bytes = align_up(bytes, transparent_huge_page_bytes());
-  }
-  if (!options.first_touch && !fits_in_memory(bytes)) {
-    return Status::no_space;
-  }
-  Result<Mapping> mapping = map(-1, bytes, MAP_ANONYMOUS, options);
-  if (mapping && !options.first_touch) {
-    volatile std::byte* data = mapping->memory().data();
-    for (std::size_t offset = 0, step = page_bytes(); offset < bytes; offset += step) {
-      data[offset] = std::byte{0};
-    }
-    collapse(mapping->memory(), options);
-  }
-  return mapping;
-}
-
-Result<Mapping> map_file(int descriptor, std::size_t bytes, const MapOptions& options) {
-  Result<Mapping> mapping = map(descriptor, bytes, 0, options);
-  if (mapping) {
-    register_shared_file(mapping->memory(), descriptor);
-  }
-  return mapping;
-}
-
-void collapse(Memory memory, const MapOptions& options) {
-  if (options.huge_pages && !options.reserved_huge_pages && !options.first_touch) {
-    madvise(memory.data(), memory.size(), kAdviseCollapse);
-  }
-}
-
-Status discard(Memory memory) {
-  const auto advise = [&](int advice, std::size_t page) {
-    const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-    const std::uintptr_t begin = align_up(address, page);
-    const std::uintptr_t end = (address + memory.size()) / page * page;
-    return begin < end ? madvise(memory.data() + (begin - address), end - begin, advice) : 0;
-  };
-  // The host may have given us private memory, for which this call gives EINVAL, or EACCES if it
-  // has a file. Pooled huge pages always have one.
-  if (advise(MADV_REMOVE, page_bytes()) == 0) {
-    return Status::ok;
-  }
-  if (errno != EINVAL && errno != EACCES) {
-    return status_of(errno);
-  }
-  const std::size_t page = errno == EACCES ? backing_of(memory).largest_page_bytes : page_bytes();
-  return status_of_call(advise(MADV_DONTNEED, page));
-}
-
-Status populate(Memory memory, std::size_t absent, Fault fault) {
-  if (!fits_in_memory(absent) && !fits_in_memory(unreserved_bytes(memory, absent))) {
-    return Status::no_space;
-  }
+Status fault_in(Memory memory, Fault fault) {
   const Memory pages = pages_overlapping(memory);
   const int advice = fault == Fault::read ? kAdvisePopulateRead : kAdvisePopulateWrite;
   if (madvise(pages.data(), pages.size(), advice) == 0) {
@@ -208,6 +141,120 @@ Status populate(Memory memory, std::size_t absent, Fault fault) {
     }
   }
   return Status::ok;
+}
+
+}  // namespace
+
+Mapping::~Mapping() {
+  if (!memory_.empty()) {
+    unregister_shared_file(memory_);
+    munmap(memory_.data(), memory_.size());
+  }
+}
+
+std::size_t transparent_huge_page_bytes() {
+  return std::max(procfs::number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(0),
+                  page_bytes());
+}
+
+bool allows_transparent_huge_pages() {
+  bool allowed = false;
+  procfs::for_each_line("/sys/kernel/mm/transparent_hugepage/enabled", [&](const char* line) {
+    allowed = std::strstr(line, "[never]") == nullptr;
+  });
+  return allowed;
+}
+
+bool fits_in_memory(std::size_t bytes) {
+  const std::optional<std::size_t> available = meminfo("MemAvailable:");
+  if (!available || bytes == 0) {
+    return true;
+  }
+  // The kernel's tables take up to 0.5% more, and the process needs a little in order to go on.
+  const std::size_t swap = meminfo("SwapFree:").value_or(0);
+  return bytes <= *available + swap &&
+         bytes + bytes / 128 + (std::size_t{1} << 20) <= cgroup::memory_room(swap);
+}
+
+Result<Mapping> map_anonymous(std::size_t bytes, const MapOptions& options) {
+  if (options.huge_pages && !options.no_extra_memory) {
+    if (Result<Mapping> pooled = options.shared ? map_pooled(bytes, options) : Status::bad_option;
+        pooled || options.reserved_huge_pages) {
+      return pooled;
+    }
+    bytes = align_up(bytes, transparent_huge_page_bytes());
+  }
+  if (!options.first_touch && !fits_in_memory(bytes)) {
+    return Status::no_space;
+  }
+  Result<Mapping> mapping = map(-1, bytes, MAP_ANONYMOUS, options);
+  if (mapping && !options.first_touch) {
+    if (options.huge_pages) {
+      fill_with_transparent_huge_pages(mapping->memory());
+    }
+    volatile std::byte* data = mapping->memory().data();
+    for (std::size_t offset = 0, step = page_bytes(); offset < bytes; offset += step) {
+      data[offset] = std::byte{0};
+    }
+  }
+  return mapping;
+}
+
+Result<Mapping> map_file(int descriptor, std::size_t bytes, const MapOptions& options) {
+  Result<Mapping> mapping = map(descriptor, bytes, 0, options);
+  if (mapping) {
+    register_shared_file(mapping->memory(), descriptor);
+  }
+  return mapping;
+}
+
+void collapse(Memory memory) { madvise(memory.data(), memory.size(), kAdviseCollapse); }
+
+// A collapse needs one small page in each huge one, and puts the huge page on that one's node. An
+// interleaving policy picks nodes by offset, so a fixed offset would put them all on one node.
+void fill_with_transparent_huge_pages(Memory memory) {
+  const std::size_t huge = transparent_huge_page_bytes(), page = page_bytes();
+  const Memory whole = pages_within(memory, huge);
+  std::size_t seeded = 0;
+  for (; seeded < whole.size(); seeded += huge) {
+    const std::size_t offset = mix(0, seeded) % (huge / page) * page;
+    if (madvise(&whole[seeded + offset], page, kAdvisePopulateWrite) != 0) {
+      break;
+    }
+  }
+  collapse(whole.first(seeded));
+}
+
+Status discard(Memory memory) {
+  const auto advise = [&](int advice, std::size_t page) {
+    const Memory pages = pages_within(memory, page);
+    return pages.empty() ? 0 : madvise(pages.data(), pages.size(), advice);
+  };
+  // The host may have given us private memory, for which this call gives EINVAL, or EACCES if it
+  // has a file. Pooled huge pages always have one.
+  if (advise(MADV_REMOVE, page_bytes()) == 0) {
+    return Status::ok;
+  }
+  if (errno != EINVAL && errno != EACCES) {
+    return status_of(errno);
+  }
+  const std::size_t page = errno == EACCES ? backing_of(memory).largest_page_bytes : page_bytes();
+  return status_of_call(advise(MADV_DONTNEED, page));
+}
+
+// The kernel refuses the huge pages where the mapping was advised against them.
+Status refill(Memory memory) {
+  if (!can_allocate(memory, memory.size())) {
+    return Status::no_space;
+  }
+  if (allows_transparent_huge_pages()) {
+    fill_with_transparent_huge_pages(memory);
+  }
+  return fault_in(memory, Fault::write);
+}
+
+Status populate(Memory memory, std::size_t absent, Fault fault) {
+  return can_allocate(memory, absent) ? fault_in(memory, fault) : Status::no_space;
 }
 
 Backing backing_of(Memory memory) {

@@ -9,6 +9,8 @@ namespace bufmap::detail {
 struct MapOptions {
   bool huge_pages = false;
   bool reserved_huge_pages = false;  // Only the kernel's pool will do, not transparent ones.
+  // Only transparent ones will do, and only for memory that would be allocated anyway.
+  bool no_extra_memory = false;
   bool read_only = false;
   bool first_touch = false;  // No page is allocated before it is used.
   bool shared = true;        // Forks see it. Private memory takes none of the kernel's pool.
@@ -21,11 +23,16 @@ bool fits_in_memory(std::size_t bytes);
 Result<Mapping> map_anonymous(std::size_t bytes, const MapOptions& options);
 Result<Mapping> map_file(int descriptor, std::size_t bytes, const MapOptions& options);
 
-// Turns what it can of populated memory into transparent huge pages, if the options want them.
-void collapse(Memory memory, const MapOptions& options);
+// Turns what it can of populated memory into transparent huge pages.
+void collapse(Memory memory);
+
+// Allocates what it can of unallocated memory in transparent huge pages, and changes no byte.
+void fill_with_transparent_huge_pages(Memory memory);
 
 // Gives the system's pages that lie wholly within `memory` back to it. Their contents are lost.
 Status discard(Memory memory);
+// Allocates such pages again, as populate() does, but in transparent huge pages where it can.
+Status refill(Memory memory);
 
 // A read allocates a page of shared memory and leaves it clean. Private memory needs a write.
 enum class Fault { read, write };
@@ -47,5 +54,7 @@ BUFMAP_API Backing backing_of(Memory memory);
 
 // The size of an ordinary page, if the kernel has no transparent huge pages.
 BUFMAP_API std::size_t transparent_huge_page_bytes();
+// False if the kernel has none, or they are turned off for the system. collapse() ignores that.
+bool allows_transparent_huge_pages();
 
 }  // namespace bufmap::detail

@@ -70,7 +70,7 @@ Status shrink(PoolClient& client, BufferId from, BufferId to) {
 
 Status grow(PoolClient& client, BufferId from, BufferId to) {
   const SharedPool& pool = client.session().pool;
-  if (const Status status = populate(pages_between(pool, from, to)); status != Status::ok) {
+  if (const Status status = refill(pages_between(pool, from, to)); status != Status::ok) {
     const SavedErrno cause;
     static_cast<void>(discard(pages_between(pool, from, to)));
     return status;

@@ -2,6 +2,7 @@
 #include <bufmap/numa.hpp>
 #include <bufmap/pool.hpp>
 
+#include <numaif.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -117,6 +118,22 @@ TEST(TriedHugePages, AreTransparentOnesWithoutAPoolAndMoveWhole) {
         *make_segment(Home::anonymous, bytes - kMiB, {.huge_pages = HugePages::tried});
     EXPECT_EQ(segment.stats()->huge_bytes, bytes);
     expect_interleaved(segment.memory(), 0);
+  });
+}
+
+// As under numactl --interleave=all.
+TEST(DefaultHugePages, FollowTheInterleavingOfTheirCreator) {
+  on_node_0([] {
+    const unsigned long all_nodes = (1UL << guest().nodes) - 1;
+    ASSERT_EQ(set_mempolicy(MPOL_INTERLEAVE, &all_nodes, guest().nodes + 1), 0);
+    for (const Home home : {Home::anonymous, Home::posix}) {
+      const Segment segment = *make_segment(home, 25 * guest().huge_page);
+      const numa::Residence residence = *numa::locate_memory(segment.memory());
+      EXPECT_EQ(segment.stats()->huge_bytes, 24 * guest().huge_page);
+      for (std::uint32_t node = 0; node < guest().nodes; ++node) {
+        EXPECT_GE(residence.bytes_on_node[node], 2 * guest().huge_page) << node;
+      }
+    }
   });
 }
 

@@ -1,5 +1,5 @@
 bufmap_add_test(segment_test LABEL segment
-  SOURCES c_api_test.cpp cgroup_test.cpp region_test.cpp segment_test.cpp)
+  SOURCES c_api_test.cpp cgroup_test.cpp huge_pages_test.cpp region_test.cpp segment_test.cpp)
 bufmap_add_test(segment_steps_test LABEL segment OBSERVED SOURCES steps_test.cpp)
 
 add_executable(segment_visitor visitor.c)

@@ -11,7 +11,6 @@
 #include <fstream>
 
 #include "memory/scratch_name.hpp"
-#include "os/mapping.hpp"
 #include "support/clients.hpp"
 #include "support/printers.hpp"
 #include "support/shared_memory.hpp"
@@ -161,25 +160,6 @@ TEST(Segment, AnonymousIsResidentUnlessLeftToFirstTouch) {
     ASSERT_EQ(mincore(segment.memory().data() + (1 << 19), 1, &resident), 0);
     EXPECT_EQ(resident & 1, first_touch ? 0 : 1);
   }
-}
-
-TEST(Segment, ReportsTheHugePagesThatItGot) {
-  const Segment::Config config{.capacity = 5 << 20};
-  EXPECT_EQ(Segment::anonymous(config)->stats()->huge_bytes, 0U);
-
-  const Result<Segment> required = Segment::anonymous(config, {.huge_pages = HugePages::required});
-  if (required) {
-    EXPECT_EQ(required->stats()->huge_bytes, required->memory().size());
-  } else {
-    EXPECT_EQ(required.status(), Status::no_huge_pages);
-  }
-
-  const Segment tried = *Segment::anonymous(config, {.huge_pages = HugePages::tried});
-  if (tried.stats()->huge_bytes == 0) {
-    GTEST_SKIP() << "this system gives no huge pages of either kind";
-  }
-  EXPECT_EQ(tried.stats()->huge_bytes % detail::backing_of(tried.memory()).largest_page_bytes, 0U);
-  EXPECT_LE(tried.stats()->huge_bytes, tried.memory().size());
 }
 
 TEST(Segment, AdoptsTheHostsMemory) {

@@ -31,6 +31,7 @@ struct FakeKernel {
 };
 
 constexpr Segment::Config kPlaced{.capacity = 12 << 20};
+constexpr SegmentOptions kSmallPages{.huge_pages = HugePages::off};  // As FakeKernel moves them.
 constexpr std::uint64_t kMiB = 1 << 20;
 
 std::uint64_t resident(const Residence& residence) {
@@ -101,7 +102,7 @@ TEST_F(RealKernel, FirstTouchLeavesPagesToWhoeverUsesThem) {
 }
 
 TEST(Placement, InterleavingMovesPagesThatWereAlreadyReserved) {
-  const Segment segment = *Segment::anonymous(kPlaced);
+  const Segment segment = *Segment::anonymous(kPlaced, kSmallPages);
   const FakeKernel kernel;
   ASSERT_EQ(place_memory(segment.memory(), MemoryPolicy::interleave), Status::ok);
   const Residence residence = *locate_memory(segment.memory());
@@ -112,7 +113,7 @@ TEST(Placement, InterleavingMovesPagesThatWereAlreadyReserved) {
 }
 
 TEST(Placement, InterleavingWaitsForAFullNodeToEmpty) {
-  const Segment segment = *Segment::anonymous(kPlaced);
+  const Segment segment = *Segment::anonymous(kPlaced, kSmallPages);
   FakeKernel kernel;
   const Memory memory = segment.memory();
   for (auto offset = 6 * kMiB; offset < memory.size();

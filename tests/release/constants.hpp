@@ -122,8 +122,8 @@ static_assert(Slru::kMaxBuffers == 1 << 20 && Slru::kMaxPage == UINT64_MAX - 1 &
 
 static_assert(LockMode::none == LockMode{0} && LockMode::shared == LockMode{1} &&
               LockMode::exclusive == LockMode{2});
-static_assert(HugePages::off == HugePages{0} && HugePages::tried == HugePages{1} &&
-              HugePages::required == HugePages{2});
+static_assert(HugePages::off == HugePages{BUFMAP_HUGE_PAGES_OFF} &&
+              HugePages::tried == HugePages{1} && HugePages::required == HugePages{2});
 static_assert(SegmentName::Kind::posix == SegmentName::Kind{1} &&
               SegmentName::Kind::file == SegmentName::Kind{2});
 static_assert(ProcArray::Flags::none == ProcArray::Flags{0} &&
@@ -204,7 +204,7 @@ constexpr SegmentOptions kOptions{HugePages::tried, 0640, true, false, std::chro
 static_assert(kOptions.huge_pages == HugePages::tried && kOptions.permissions == 0640 &&
               kOptions.read_only && !kOptions.first_touch && kOptions.timeout.count() == 1000);
 constexpr SegmentOptions kUsualOptions;
-static_assert(kUsualOptions.huge_pages == HugePages::off && kUsualOptions.permissions == 0600 &&
+static_assert(kUsualOptions.huge_pages == HugePages{0} && kUsualOptions.permissions == 0600 &&
               !kUsualOptions.read_only && !kUsualOptions.first_touch &&
               kUsualOptions.timeout == std::chrono::seconds(10));
 

@@ -25,9 +25,10 @@ enum {
 };
 
 enum {
-  BUFMAP_HUGE_PAGES_OFF = 0,
-  BUFMAP_HUGE_PAGES_TRIED = 1,   /**< from the kernel's pool, else transparent, else none */
-  BUFMAP_HUGE_PAGES_REQUIRED = 2 /**< from the pool: anonymous, or a file on hugetlbfs */
+  BUFMAP_HUGE_PAGES_AUTOMATIC = 0, /**< transparent ones, where they take no extra memory */
+  BUFMAP_HUGE_PAGES_TRIED = 1,     /**< from the kernel's pool, else transparent, else none */
+  BUFMAP_HUGE_PAGES_REQUIRED = 2,  /**< from the pool: anonymous, or a file on hugetlbfs */
+  BUFMAP_HUGE_PAGES_OFF = 3
 };
 
 /** NULL, or a zeroed struct, means the defaults. */
