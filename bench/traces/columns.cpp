@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -59,7 +60,7 @@ std::string name_of(Kind kind) {
 // Null if the columns give pages in exactly one way.
 const char* fault_in(const std::vector<Kind>& kinds) {
   const auto count = [&](auto... wanted) { return (std::ranges::count(kinds, wanted) + ...); };
-  using enum Kind;
+  using enum Columns::Kind;
   if (count(page, offset, sector) > 1) {
     return "more than one column says where a request starts";
   }
@@ -123,8 +124,17 @@ Columns Columns::of_header(const Cells& header, std::uint32_t line) {
 }
 
 bool Columns::is_name(std::string_view cell) {
-  return kind_named(cell) ||
-         std::ranges::any_of(kKnownHeaders, [&](auto known) { return lists(known.first, cell); });
+  static const Cells names = [] {
+    Cells all;
+    for (const std::string_view list : kWords) {
+      std::ranges::copy(words_in(list), std::back_inserter(all));
+    }
+    for (const auto& known : kKnownHeaders) {
+      std::ranges::copy(words_in(known.first), std::back_inserter(all));
+    }
+    return all;
+  }();
+  return std::ranges::any_of(names, [&](std::string_view name) { return spells(cell, name); });
 }
 
 bool Columns::has(Kind kind) const noexcept { return std::ranges::count(kinds_, kind) != 0; }

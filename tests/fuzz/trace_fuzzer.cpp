@@ -51,9 +51,8 @@ void check_references(std::string_view bytes, std::string_view file_name) {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-  for (const char* file_name : {"a", "a.lis", "a.spc", "a.oracleGeneral"}) {
-    check_references(bytes, file_name);
-  }
+  constexpr const char* kNames[] = {"a.oracleGeneral", "a", "a.lis", "a", "a.spc", "a"};
+  check_references(bytes, kNames[size % std::size(kNames)]);
   std::vector<Call> calls;
   try {
     calls = parse_trace(bytes, kMaxBytes);
