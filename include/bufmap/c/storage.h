@@ -23,8 +23,9 @@ typedef struct bufmap_storage {
   size_t page_size;
   /** Fills `page`. Past the end of the fork it returns BUFMAP_E_NO_SUCH_PAGE. */
   int (*read)(void* context, const bufmap_tag* tag, void* page);
-  /** Stores `page`. Writing the block after the last one extends or creates the fork. A host with a
-   * write-ahead log flushes it here first. A failure must leave each byte either old or new. */
+  /** Stores `page`. Writing the block after the last one extends or creates the fork. A failure
+   * must leave each byte either old or new. A write-ahead log is flushed before this call, by the
+   * `flush_log` hook of bufmap_pool_hooks. */
   int (*write)(void* context, const bufmap_tag* tag, const void* page);
   /** Counts the blocks of the fork that `fork` belongs to. One that does not exist has none. */
   int (*size)(void* context, const bufmap_tag* fork, uint32_t* blocks);
