@@ -67,7 +67,7 @@ class PoolLoad : public Workload {
     const Memory map(memory_.span().data() + Design::Pool::plan(config_, 0).map,
                      *Map::bytes({config_.buffers, config_.max_clients}));
     const std::vector<Region> of_map =
-        std::is_same_v<Map, Table> ? table_regions(map) : partitioned_regions(map);
+        std::is_base_of_v<Table, Map> ? table_regions(map) : partitioned_regions(map);
     all.insert(all.end(), of_map.begin(), of_map.end());
     all.push_back({"pool client slots", memory_.data(), memory_.size()});
     return all;

@@ -3,6 +3,7 @@
 
 #include "coherence/workload.hpp"
 #include "harness/memory.hpp"
+#include "table/hashed_hints.hpp"
 #include "table/layout.hpp"
 
 #include <bufmap/table.hpp>
@@ -14,10 +15,12 @@ namespace bufmap::bench::coherence {
 // `memory` is exactly a table's.
 inline std::vector<Region> table_regions(Memory memory) {
   const std::size_t stride = sizeof(detail::Bucket);
-  const Memory buckets =
-      memory.last(require(Table::open(memory), "the table").stats().buckets * stride);
+  const Table table = require(Table::open(memory), "the table");
+  const std::size_t hints_at = *detail::BareTable::bytes(table.config());
+  const Memory buckets = memory.first(hints_at).last(table.stats().buckets * stride);
   return {{"table header", memory.data(), sizeof(detail::TableHeader)},
           {"bucket", buckets.data(), buckets.size(), stride},
+          {"hint set", memory.data() + hints_at, memory.size() - hints_at, sizeof(detail::HintSet)},
           {"table client slots", memory.data(), memory.size()}};
 }
 

@@ -71,7 +71,8 @@ class Segment {
                                            const SegmentOptions& options = {}) noexcept;
   BUFMAP_API static Result<Segment> open(SegmentName name,
                                          const SegmentOptions& options = {}) noexcept;
-  /// Of any number of callers exactly one creates. All must give the same `config`.
+  /// Of any number of callers exactly one creates. All must give the same `config`, though a
+  /// segment that 0.2.0 or earlier created may have a smaller capacity.
   BUFMAP_API static Result<Segment> create_or_open(SegmentName name, const Config& config,
                                                    const SegmentOptions& options = {}) noexcept;
   /// Those who have the segment open keep it. Refuses a file that is no segment.

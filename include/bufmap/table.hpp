@@ -22,6 +22,7 @@ struct bufmap_client;
 namespace bufmap {
 
 namespace detail {
+class BareTable;
 class HashedHints;
 }  // namespace detail
 
@@ -51,6 +52,8 @@ class Table {
   Config config() const noexcept {
     return {view_.capacity, view_.clients.count(), detail::salt(view_.salt)};
   }
+  /// Whether `other` describes it. Its size depends on the release that created it too.
+  bool matches(const Config& other) const noexcept { return other == config(); }
 
   /// Takes a client slot. When none is free it first recovers those of dead processes.
   BUFMAP_API Result<Client> attach() const noexcept;
@@ -66,6 +69,8 @@ class Table {
   BUFMAP_API Status check(const char** problem = nullptr) const noexcept;
 
  private:
+  friend class detail::BareTable;
+
   explicit Table(const detail::TableView& view) noexcept : view_(view) {}
 
   detail::TableView view_;
@@ -101,10 +106,9 @@ class Table::Client {
 
   /// A faster lookup that may be wrong either way: it may miss a tag that is present, or give an id
   /// that was inserted for another. Pin the buffer and check its tag, and fall back on lookup(). It
-  /// usually reads one 64-byte line, writes nothing, and orders no other access to memory.
+  /// usually reads 32 bytes of a small array, writes nothing, and orders no other access to memory.
   BUFMAP_INLINE std::optional<BufferId> lookup_hint(const Tag& tag) const noexcept {
-    const detail::TableView& table = core_.table;
-    return found(detail::lookup_hint(table, tag, table.bucket_of(detail::Key::of(tag))));
+    return found(detail::lookup_hint(core_.table, tag));
   }
 
   /// Hints whose cache misses overlap. A miss is BUFMAP_NONE.

@@ -100,8 +100,7 @@ int32_t bufmap_lookup_hint(bufmap_client* client, const bufmap_tag* tag) {
   if (client == nullptr || tag == nullptr) [[unlikely]] {
     return BUFMAP_E_NULL_ARGUMENT;
   }
-  const bufmap::detail::TableView& table = client->core().table;
-  return bufmap::detail::lookup_hint(table, *tag, table.bucket_of(bufmap::detail::Key::of(*tag)));
+  return bufmap::detail::lookup_hint(client->core().table, *tag);
 }
 
 void bufmap_lookup_hint_batch(bufmap_client* client, const bufmap_tag* tags, size_t count,

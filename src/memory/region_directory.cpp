@@ -19,6 +19,7 @@ struct alignas(kAlignment) SegmentHeader {
   std::uint64_t capacity;
   std::uint64_t max_regions;
   UseRecord use;
+  std::uint64_t sizes;  // Zero up to release 0.2.0, when a table asked for less room.
 };
 static_assert(offsetof(SegmentHeader, use) == UseRecord::kOffset);
 
@@ -81,8 +82,17 @@ Status RegionDirectory::create(Memory memory, const Segment::Config& config) {
             std::byte{0});
   header->capacity = config.capacity;
   header->max_regions = config.max_regions;
+  header->sizes = 1;
   header->stamp.seal(kSegmentFormat);
   return Status::ok;
+}
+
+// A program that adds up its structures' bytes() asks for more than it did under an older release.
+bool RegionDirectory::matches(Memory memory, const Segment::Config& config) {
+  const auto& header = *reinterpret_cast<const SegmentHeader*>(memory.data());
+  return header.max_regions == config.max_regions &&
+         (header.sizes == 0 ? header.capacity <= config.capacity
+                            : header.capacity == config.capacity);
 }
 
 Result<Segment::Config> RegionDirectory::open(Memory memory) {

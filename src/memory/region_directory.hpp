@@ -39,6 +39,8 @@ class RegionDirectory {
   static Status create(Memory memory, const Segment::Config& config);
   // Checks the header and every listed entry.
   static Result<Segment::Config> open(Memory memory);
+  // Whether a caller that would have created the segment with `config` may open it.
+  static bool matches(Memory memory, const Segment::Config& config);
 
   // `config` has been checked against `memory`.
   RegionDirectory(Memory memory, const Segment::Config& config);

@@ -69,8 +69,7 @@ Result<Segment> Segment::open(SegmentName name, const SegmentOptions& options) n
 Result<Segment> Segment::create_or_open(SegmentName name, const Config& config,
                                         const SegmentOptions& options) noexcept {
   Result<Segment> segment = reach(name, &config, true, options);
-  if (segment && (segment->config_.capacity != config.capacity ||
-                  segment->config_.max_regions != config.max_regions)) {
+  if (segment && !RegionDirectory::matches(segment->memory(), config)) {
     return Status::region_mismatch;
   }
   return segment;

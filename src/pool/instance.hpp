@@ -5,11 +5,12 @@
 
 #include "pool/client.hpp"
 #include "pool/stream.hpp"
+#include "table/hashed_hints.hpp"
 
 namespace bufmap::detail {
 
 struct PoolDesign {
-  using Map = Table;
+  using Map = BareTable;
   using Descriptor = pool::LockableDescriptor;
 };
 

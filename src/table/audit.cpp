@@ -73,8 +73,9 @@ std::optional<std::uint64_t> activity(const TableView& table) {
     sum += retries_and_guards();
     const OperationCount::Reading inserts = record.inserts.read();
     const OperationCount::Reading erases = record.erases.read();
-    pending = pending || inserts.pending || erases.pending;
-    sum += inserts.done + erases.done + retries_and_guards();
+    const OperationCount::Reading moves = record.moves.read();
+    pending = pending || inserts.pending || erases.pending || moves.pending;
+    sum += inserts.done + erases.done + moves.done + retries_and_guards();
   });
   return pending ? std::nullopt : std::optional(sum);
 }

@@ -24,12 +24,12 @@ class SingleWriter {
   T read() const noexcept { return word_.load(acquire); }  // Pairs with publish().
 
   // A process's exit drains its stores, so only the compiler could reorder them.
-  void set(T value) noexcept { store<relaxed>(value); }
-  void publish(T value) noexcept { store<release>(value); }
+  BUFMAP_INLINE void set(T value) noexcept { store<relaxed>(value); }
+  BUFMAP_INLINE void publish(T value) noexcept { store<release>(value); }
 
  private:
   template <std::memory_order kOrder>
-  void store(T value) noexcept {
+  BUFMAP_INLINE void store(T value) noexcept {
     std::atomic_signal_fence(seq_cst);
     word_.store(value, kOrder);
     std::atomic_signal_fence(seq_cst);
@@ -57,7 +57,7 @@ class OperationCount {
   // The operation takes effect at a release, so whoever sees its effect also sees it pending.
   void begin() noexcept { word_.set(word_if(false) + 1); }
   void commit() noexcept { word_.publish(word_if(true) + 1); }
-  void cancel() noexcept { word_.publish(word_if(true) - 1); }
+  BUFMAP_INLINE void cancel() noexcept { word_.publish(word_if(true) - 1); }
 
  private:
   std::uint64_t word_if(bool is_pending) const noexcept {
@@ -71,24 +71,31 @@ class OperationCount {
 
 class alignas(kLineBytes) TableClientRecord {
  public:
-  void count_retry() noexcept { retries.publish(retries.get() + 1); }
+  BUFMAP_INLINE void count_retry() noexcept { retries.publish(retries.get() + 1); }
+  void name_guarded(Link link) noexcept {
+    guarded.publish(link);
+    guards.publish(guards.get() + 1);
+  }
 
   OperationCount inserts;
   OperationCount erases;
   Atomic<std::uint64_t> share;                // Its part of TableHeader::granted.
   SingleWriter<std::uint64_t> retries;        // Times that an operation started again.
   SingleWriter<std::uint64_t> guards;         // Times that `guarded` was set.
-  SingleWriter<std::uint64_t> pending_state;  // The state that a pending insert gives its node.
+  SingleWriter<std::uint64_t> pending_state;  // What a pending insert or move stores in `node`.
 
   // These two are published, so that a check that sees the next node also sees the last one freed.
   SingleWriter<Link> node;     // The node that the client last tried to claim or erase.
-  SingleWriter<Link> guarded;  // The node that its hazard names, or last named.
+  SingleWriter<Link> guarded;  // The node that it last guarded, or tried to move home.
 
   // Until it has done this many erases, the client keeps no credit. See admission.hpp.
   Atomic<std::uint64_t> keeps_credit_from;
+
+  OperationCount moves;  // It counts those that were given up too.
 };
 
 static_assert(sizeof(TableClientRecord) == 128 && offsetof(TableClientRecord, node) == 48 &&
-              offsetof(TableClientRecord, keeps_credit_from) == 56);
+              offsetof(TableClientRecord, keeps_credit_from) == 56 &&
+              offsetof(TableClientRecord, moves) == 64);
 
 }  // namespace bufmap::detail

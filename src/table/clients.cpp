@@ -6,6 +6,8 @@
 #include <bufmap/table.hpp>
 
 #include "table/admission.hpp"
+#include "table/bring_home.hpp"
+#include "table/hint_upkeep.hpp"
 #include "table/reclaim.hpp"
 #include "table/search.hpp"
 
@@ -29,12 +31,12 @@ bool is_on_chain(TableClient& client, Node target) {
   return walk == Walk::kStopped;
 }
 
-// No other client touches an unpublished node, so any state but the two that the insert gave it
+// No other client touches an unpublished node, so any state but the two that this one gave it
 // proves that it was published. The state is read last, because if it is unchanged then, it was
 // also unchanged when the search missed the node.
 bool was_published(TableClient& client, Node node) {
   const State pending{client.record->pending_state.get()};
-  if (node.state() == State::claimed(client.slot)) {
+  if (node.state().held_by(client.slot)) {
     return false;
   }
   const bool in_table = pending.is_home() ? pending.in_phase(node.host().control(), node.index())
@@ -47,8 +49,14 @@ void resolve_pending(TableClient& client, Node node) {
   if (record.inserts.pending()) {
     was_published(client, node) ? record.inserts.commit() : abandon_insert(client, node);
   }
-  if (record.erases.pending()) {
-    node.state().held_by(client.slot) ? record.erases.commit() : record.erases.cancel();
+  if (record.erases.pending() && node.state().held_by(client.slot)) {
+    remove_hints_like(client.table.hints, node.read().key.tag());
+    record.erases.commit();
+  } else if (record.erases.pending()) {
+    record.erases.cancel();
+  }
+  if (record.moves.pending()) {
+    end_move(client, was_published(client, node));
   }
 }
 
@@ -70,8 +78,9 @@ void repair(const TableView& table, std::uint32_t slot) {
   if (table.has_node(link)) {
     resolve_pending(client, table.node(link));
   }
-  if (table.has_node(client.record->guarded.get())) {
+  if (const Link guarded = client.record->guarded.get(); table.has_node(guarded)) {
     clear_hazard(client);
+    release_node(client, table.node(guarded));  // A move leaves the client holding it.
   }
   if (table.has_node(link)) {
     release_node(client, table.node(link));

@@ -3,13 +3,16 @@
 #include <bufmap/detail/table/table_core.hpp>
 
 #include "table/admission.hpp"
+#include "table/bring_home.hpp"
+#include "table/hint_upkeep.hpp"
 #include "table/reclaim.hpp"
 #include "table/search.hpp"
 
 namespace bufmap::detail {
 namespace {
 
-BUFMAP_INLINE bool take(TableClient& client, const SearchResult& entry, State taken) {
+BUFMAP_INLINE bool take(TableClient& client, const SearchResult& entry, State taken,
+                        HintPlace place) {
   BUFMAP_ASSERT(entry.state.is_home() || entry.state.kind() == State::kChained);
   TableClientRecord& record = *client.record;
   record.node.publish(client.table.link(entry.node));
@@ -19,30 +22,38 @@ BUFMAP_INLINE bool take(TableClient& client, const SearchResult& entry, State ta
     record.erases.cancel();
     return false;
   }
+  remove_hint(client.table.hints, place,
+              entry.state.buffer());  // While the erase is pending, recovery would do it.
   record.erases.commit();
   return true;
 }
 
-BUFMAP_INLINE bool erase_at_home(TableClient& client, const SearchResult& entry, const Key& key) {
-  if (!take(client, entry, State::erased(client.slot))) {
+BUFMAP_INLINE bool erase_at_home(TableClient& client, const SearchResult& entry, const Key& key,
+                                 HintPlace place) {
+  if (!take(client, entry, State::erased(client.slot), place)) {
     return false;
   }
   entry.node.invalidate_block(key.block);
-  entry.node.set_state(State::free());
+  if (client.table.chain.head(entry.control) != kNoLink && client.table.brings_home) [[unlikely]] {
+    bring_home(client, entry.node);
+  } else {
+    entry.node.set_state(State::free());
+  }
   return true;
 }
 
-bool mark(TableClient& client, Bucket& bucket, const SearchResult& entry) {
+bool mark(TableClient& client, Bucket& bucket, const SearchResult& entry, HintPlace place) {
   const NodeGuard guard(client, entry.node);
-  if (!bucket.unchanged(entry.control)) {
+  if (!bucket.advance_version_from(entry.control)) {
     client.record->count_retry();
     return false;
   }
-  return take(client, entry, State::marked(client.slot, entry.state.next()));
+  return take(client, entry, State::marked(client.slot, entry.state.next()), place);
 }
 
-bool erase_chained(TableClient& client, Bucket& bucket, const SearchResult& entry) {
-  if (!mark(client, bucket, entry)) {
+bool erase_chained(TableClient& client, Bucket& bucket, const SearchResult& entry,
+                   HintPlace place) {
+  if (!mark(client, bucket, entry, place)) {
     return false;
   }
   unlink_and_retire(client, bucket, entry.node);
@@ -61,6 +72,7 @@ BUFMAP_INLINE BufferId finish(TableClient& client, Bucket& bucket, State erased)
 [[gnu::noinline]] std::int32_t erase_slow(TableClient& client, const Tag& tag, Bucket& bucket,
                                           BufferId only) {
   const Key key = Key::of(tag);
+  const HintPlace place = fetch_hints(client.table.hints, tag);
   for (;;) {
     const SearchResult entry = find_entry(client, bucket, key);
     if (!entry.exists()) {
@@ -69,8 +81,8 @@ BUFMAP_INLINE BufferId finish(TableClient& client, Bucket& bucket, State erased)
     if (!is_wanted(entry.state, only)) {
       return buffer_of(bucket, entry.state);
     }
-    if (entry.state.is_home() ? erase_at_home(client, entry, key)
-                              : erase_chained(client, bucket, entry)) {
+    if (entry.state.is_home() ? erase_at_home(client, entry, key, place)
+                              : erase_chained(client, bucket, entry, place)) {
       return finish(client, bucket, entry.state);
     }
   }
@@ -84,9 +96,11 @@ std::int32_t TableClient::erase(const Tag& tag, BufferId only) noexcept {
   }
   const Key key = Key::of(tag);
   Bucket& bucket = table.fetch_bucket_and_neighbour(key);
+  const HintPlace place = fetch_hints(table.hints, tag);
   const Probe seen = probe(table, bucket, key);
   if (seen.outcome == Probe::kHit && is_wanted(seen.state, only) &&
-      erase_at_home(*this, {seen.control, Node(bucket, seen.index), seen.state}, key)) [[likely]] {
+      erase_at_home(*this, {seen.control, Node(bucket, seen.index), seen.state}, key, place))
+      [[likely]] {
     return finish(*this, bucket, seen.state);
   }
   return erase_slow(*this, tag, bucket, only);

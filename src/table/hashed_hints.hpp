@@ -1,4 +1,4 @@
-// Hint lookups for a caller that has other uses for the tag's hash, as the pool does.
+// The table as the pool uses it: with no hint array, and with a hash that the caller computes once.
 #pragma once
 
 #include <bufmap/table.hpp>
@@ -7,6 +7,17 @@
 #include <optional>
 
 namespace bufmap::detail {
+
+// A table of layout version 1, which is buckets alone. A pool's layout has room for no more.
+class BareTable : public Table {
+ public:
+  static Result<std::size_t> bytes(const Config& config) noexcept;
+  static Result<BareTable> create(Memory memory, const Config& config) noexcept;
+  static Result<BareTable> open(Memory memory) noexcept;
+
+ private:
+  explicit BareTable(const TableView& view) noexcept : Table(view) {}
+};
 
 class HashedHints {
  public:
@@ -24,7 +35,7 @@ class HashedHints {
 
   BUFMAP_INLINE std::optional<BufferId> lookup_hint(const Tag& tag,
                                                     std::uint64_t tag_hash) const noexcept {
-    return Table::Client::found(detail::lookup_hint(table_, tag, table_.bucket_at(tag_hash)));
+    return Table::Client::found(hint_from_bucket(table_, tag, table_.bucket_at(tag_hash)));
   }
 
  private:

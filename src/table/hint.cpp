@@ -1,8 +1,9 @@
-// The hints that a bucket's first 64 bytes do not settle, and batches of hints.
+// The hints that the array does not settle, and batches of hints.
 #include <bufmap/detail/table/hint.hpp>
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 namespace bufmap::detail {
 namespace {
@@ -73,29 +74,53 @@ std::int32_t lookup_hint_slow(const TableView& table, const Tag& tag, Bucket& bu
   return hint_by_key(table, tag, bucket);
 }
 
-// The three passes are those of TableClient::lookup_batch().
+[[gnu::noinline]] std::int32_t hint_from_bucket(const TableView& table, const Tag& tag) noexcept {
+  return hint_from_bucket(table, tag, table.bucket_of(Key::of(tag)));
+}
+
+// No pass over a group waits for a line that it has only just asked for. Each leaves the next those
+// tags that it could not answer.
 void lookup_hint_batch(const TableView& table, const Tag* tags, std::size_t count,
                        std::int32_t* buffers) noexcept {
+  HintArray::Place places[kBatchGroup];
   Bucket* buckets[kBatchGroup];
-  std::uint8_t deferred[kBatchGroup];
+  std::uint8_t left[kBatchGroup];
 
   for (std::size_t size = 0; count != 0; count -= size, tags += size, buffers += size) {
     size = std::min(count, kBatchGroup);
-    for (std::size_t i = 0; i < size; ++i) {
+    std::size_t left_count = 0;
+    const auto leave_to_bucket = [&](std::size_t i) {
+      left[left_count++] = static_cast<std::uint8_t>(i);
       buckets[i] = &table.bucket_of(Key::of(tags[i]));
       prefetch_in_bulk(buckets[i]);
+    };
+    if (table.hints.exists()) {
+      for (std::size_t i = 0; i < size; ++i) {
+        places[i] = table.hints.place(tags[i]);
+        prefetch_in_bulk(places[i].set);
+      }
+      for (std::size_t i = 0; i < size; ++i) {
+        if (const unsigned ways = table.hints.candidates(places[i]); is_one_node(ways)) [[likely]] {
+          buffers[i] = table.hints.buffer(places[i], first_node(ways));
+        } else {
+          leave_to_bucket(i);
+        }
+      }
+    } else {
+      for (std::size_t i = 0; i < size; ++i) {
+        leave_to_bucket(i);
+      }
     }
 
-    std::size_t deferred_count = 0;
-    for (std::size_t i = 0; i < size; ++i) {
+    for (const std::size_t i : std::span(left, std::exchange(left_count, 0))) {
       buffers[i] = hint_from_first_line(table, Key::of(tags[i]), *buckets[i], [&] {
-        deferred[deferred_count++] = static_cast<std::uint8_t>(i);
+        left[left_count++] = static_cast<std::uint8_t>(i);
         prefetch_for_slow_hint(table, tags[i], *buckets[i]);
         return BUFMAP_NONE;
       });
     }
 
-    for (const std::size_t i : std::span(deferred, deferred_count)) {
+    for (const std::size_t i : std::span(left, left_count)) {
       buffers[i] = lookup_hint_slow(table, tags[i], *buckets[i]);
     }
   }

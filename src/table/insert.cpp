@@ -2,17 +2,21 @@
 #include <optional>
 
 #include "table/admission.hpp"
+#include "table/hint_upkeep.hpp"
 #include "table/reclaim.hpp"
 #include "table/search.hpp"
 
 namespace bufmap::detail {
 namespace {
 
+BUFMAP_INLINE bool claim(TableClient& client, Node node) {
+  client.record->node.publish(client.table.link(node));
+  return node.replace_state(State::free(), State::claimed(client.slot));
+}
+
 BUFMAP_INLINE std::optional<Node> claim_in(TableClient& client, Bucket& host) {
   for (unsigned mask = host.free_nodes(); mask != 0; mask &= mask - 1) {
-    const Node node(host, first_node(mask));
-    client.record->node.publish(client.table.link(node));
-    if (node.replace_state(State::free(), State::claimed(client.slot))) [[likely]] {
+    if (const Node node(host, first_node(mask)); claim(client, node)) [[likely]] {
       return node;
     }
   }
@@ -35,7 +39,7 @@ std::optional<Node> borrow(TableClient& client, Bucket& bucket) {
 
 // Gives a claimed node its contents, and swaps the control word from `seen` to `published`.
 BUFMAP_INLINE bool publish(TableClient& client, Bucket& bucket, Node node, const Key& key,
-                           State state, Control seen, Control published) {
+                           State state, Control seen, Control published, HintPlace place) {
   BUFMAP_ASSERT(node.peek_state() == State::claimed(client.slot));
   TableClientRecord& record = *client.record;
   record.pending_state.set(state.bits);
@@ -47,6 +51,7 @@ BUFMAP_INLINE bool publish(TableClient& client, Bucket& bucket, Node node, const
     node.set_state(state);
     if (bucket.replace_control(seen, published.next_version())) [[likely]] {
       record.inserts.commit();
+      add_hint(client.table.hints, place, node, state);
       return true;
     }
   }
@@ -55,7 +60,7 @@ BUFMAP_INLINE bool publish(TableClient& client, Bucket& bucket, Node node, const
 }
 
 bool insert_chained(TableClient& client, Bucket& bucket, Control seen, const Key& key,
-                    BufferId buffer) {
+                    BufferId buffer, HintPlace place) {
   const std::optional<Node> node = borrow(client, bucket);
   if (!node) {
     // Other clients' credit has used up the spare nodes. With no credit, the retry checks the size.
@@ -67,18 +72,19 @@ bool insert_chained(TableClient& client, Bucket& bucket, Control seen, const Key
   const NodeGuard guard(client, *node);
   const TableView& table = client.table;
   return publish(client, bucket, *node, key, State::chained(buffer, table.chain.head(seen)), seen,
-                 table.chain.pushed(seen, table.link(*node), key));
+                 table.chain.pushed(seen, table.link(*node), key), place);
 }
 
 BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen, const Key& key,
-                                   BufferId buffer) {
+                                   BufferId buffer, HintPlace place) {
   return publish(client, node.host(), node, key, State::home(buffer, seen, node.index()), seen,
-                 seen.flipped(node.index()));
+                 seen.flipped(node.index()), place);
 }
 
-[[gnu::noinline]] std::int32_t insert_slow(TableClient& client, const Tag& tag, Bucket& bucket,
-                                           BufferId buffer) {
+[[gnu::noinline]] std::int32_t insert_slow(TableClient& client, const Tag& tag, BufferId buffer,
+                                           Bucket& bucket, HintPlace place) {
   const Key key = Key::of(tag);
+  tsan::writer_publishes(&bucket);
   for (;;) {
     const SearchResult found = find_entry(client, bucket, key);
     if (found.exists()) {
@@ -91,17 +97,28 @@ BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen,
       }
       client.record->count_retry();
     } else if (const auto node = claim_in(client, bucket)) {
-      if (publish_at_home(client, *node, seen, key, buffer)) {
+      if (publish_at_home(client, *node, seen, key, buffer, place)) {
         return BUFMAP_NONE;
       }
-    } else if (insert_chained(client, bucket, seen, key, buffer)) {
+    } else if (insert_chained(client, bucket, seen, key, buffer, place)) {
       return BUFMAP_NONE;
     }
   }
 }
 
+// The tag was absent under `seen`, the client has credit, and the bucket had no free node.
+[[gnu::noinline, gnu::flatten]] std::int32_t overflow(TableClient& client, const Tag& tag,
+                                                      BufferId buffer, Bucket& bucket,
+                                                      Control seen) {
+  const HintPlace place = fetch_hints(client.table.hints, tag);
+  return insert_chained(client, bucket, seen, Key::of(tag), buffer, place)
+             ? BUFMAP_NONE
+             : insert_slow(client, tag, buffer, bucket, place);
+}
+
 }  // namespace
 
+// The usual insert runs straight through, and makes no call that would cost it registers.
 std::int32_t TableClient::insert(const Tag& tag, BufferId buffer) noexcept {
   if (origin.is_inherited()) [[unlikely]] {
     return BUFMAP_E_INHERITED;
@@ -111,15 +128,21 @@ std::int32_t TableClient::insert(const Tag& tag, BufferId buffer) noexcept {
   }
   const Key key = Key::of(tag);
   Bucket& bucket = table.fetch_bucket_and_neighbour(key);
-  tsan::writer_publishes(&bucket);
   const Probe seen = probe(table, bucket, key);
-  if (seen.outcome == Probe::kMiss && credit(*record) > 0) [[likely]] {
-    const std::optional<Node> node = claim_in(*this, bucket);
-    if (node && publish_at_home(*this, *node, seen.control, key, buffer)) [[likely]] {
+  const HintPlace place = fetch_hints(table.hints, tag);
+  inserted_since_miss = place.set != nullptr;
+  if (seen.outcome == Probe::kMiss && credit(*record) > 0 && !tsan::running()) [[likely]] {
+    const unsigned free = bucket.free_nodes();
+    if (free == 0) [[unlikely]] {
+      return overflow(*this, tag, buffer, bucket, seen.control);
+    }
+    const Node node(bucket, first_node(free));
+    if (claim(*this, node) && publish_at_home(*this, node, seen.control, key, buffer, place))
+        [[likely]] {
       return BUFMAP_NONE;
     }
   }
-  return insert_slow(*this, tag, bucket, buffer);
+  return insert_slow(*this, tag, buffer, bucket, place);
 }
 
 }  // namespace bufmap::detail

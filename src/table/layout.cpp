@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "table/client_record.hpp"
+#include "table/hashed_hints.hpp"
 
 namespace bufmap {
 namespace detail {
@@ -15,23 +16,29 @@ static_assert(Placeable<Table>);
 static_assert(Table::kMaxClients <= HazardSlots::kMaxSlots);
 static_assert(Table::kMaxClients <= std::size_t{1} << State::kClientBits);
 
+constexpr bool is_bare(Format format) { return format.version == kBareTableFormat.version; }
+
 struct Layout {
   // Two nodes an entry keep most entries at home. A small table with many clients needs more, so
   // that a node is still free at capacity when every client holds all the garbage it can.
-  constexpr explicit Layout(const Table::Config& config)
+  constexpr Layout(const Table::Config& config, Format format)
       : nodes(config.capacity + std::max(config.capacity, kGarbagePerClient * config.max_clients)),
         records_at(sizeof(TableHeader) + HazardSlots::bytes(config.max_clients)),
-        buckets_at(records_at + config.max_clients * sizeof(TableClientRecord)) {}
+        buckets_at(records_at + config.max_clients * sizeof(TableClientRecord)),
+        hint_bytes(is_bare(format) ? 0 : HintArray::bytes(config.capacity)) {}
 
   constexpr std::size_t buckets() const { return (nodes + kBucketNodes - 1) / kBucketNodes; }
-  constexpr std::size_t bytes() const { return buckets_at + buckets() * sizeof(Bucket); }
+  constexpr std::size_t hints_at() const { return buckets_at + buckets() * sizeof(Bucket); }
+  constexpr std::size_t bytes() const { return hints_at() + hint_bytes; }
 
   std::size_t nodes;
   std::size_t records_at;
   std::size_t buckets_at;
+  std::size_t hint_bytes;
 };
 
-static_assert(Layout({Table::kMaxCapacity, Table::kMaxClients}).buckets() * kBucketNodes <=
+static_assert(Layout({Table::kMaxCapacity, Table::kMaxClients}, kTableFormat).buckets() *
+                  kBucketNodes <=
               kLinkMask);
 
 std::uint64_t checksum(const Table::Config& config) {
@@ -39,13 +46,16 @@ std::uint64_t checksum(const Table::Config& config) {
               salt(0));
 }
 
-TableView view_of(Memory memory, const Table::Config& config) {
-  const Layout layout(config);
+TableView view_of(Memory memory, const Table::Config& config, Format format) {
+  const Layout layout(config, format);
   std::byte* base = memory.data();
   return {.buckets = reinterpret_cast<Bucket*>(base + layout.buckets_at),
           .bucket_count = layout.buckets(),
           .salt = salt(config.seed),
           .chain = ChainField(layout.buckets() * kBucketNodes),
+          .hints = layout.hint_bytes != 0 ? HintArray(base + layout.hints_at(), config.capacity)
+                                          : HintArray(),
+          .brings_home = !is_bare(format),
           .capacity = config.capacity,
           .header = reinterpret_cast<TableHeader*>(base),
           .records = reinterpret_cast<TableClientRecord*>(base + layout.records_at),
@@ -53,49 +63,79 @@ TableView view_of(Memory memory, const Table::Config& config) {
                       static_cast<std::uint32_t>(config.max_clients)}};
 }
 
-}  // namespace
-}  // namespace detail
-
-Result<std::size_t> Table::bytes(const Config& config) noexcept {
-  constexpr std::size_t kMostUnits = SIZE_MAX / detail::kLineBytes;
+Result<std::size_t> table_bytes(const Table::Config& config, Format format) {
+  constexpr std::size_t kMostUnits = SIZE_MAX / kLineBytes;
   if (config.capacity > kMostUnits || config.max_clients > kMostUnits) {
     return Status::size_overflow;
   }
-  if (config.capacity == 0 || config.capacity > kMaxCapacity) {
+  if (config.capacity == 0 || config.capacity > Table::kMaxCapacity) {
     return Status::bad_capacity;
   }
-  if (config.max_clients == 0 || config.max_clients > kMaxClients) {
+  if (config.max_clients == 0 || config.max_clients > Table::kMaxClients) {
     return Status::bad_max_clients;
   }
-  return detail::Layout(config).bytes();
+  return Layout(config, format).bytes();
 }
 
-Result<Table> Table::create(Memory memory, const Config& config) noexcept {
-  if (const auto header = detail::clear_for<detail::TableHeader>(memory, bytes(config)); !header) {
+Result<TableView> create_table(Memory memory, const Table::Config& config, Format format) {
+  if (const auto header = clear_for<TableHeader>(memory, table_bytes(config, format)); !header) {
     return header.status();
   }
-  const detail::TableView view = detail::view_of(memory, config);
+  const TableView view = view_of(memory, config, format);
   view.header->capacity = config.capacity;
   view.header->max_clients = config.max_clients;
   view.header->seed = config.seed;
-  view.header->checksum = detail::checksum(config);
-  view.header->stamp.seal(detail::kTableFormat);
-  return Table(view);
+  view.header->checksum = checksum(config);
+  view.header->stamp.seal(format);
+  return view;
 }
 
-Result<Table> Table::open(Memory memory) noexcept {
-  const auto header = detail::open_header<detail::TableHeader>(memory, detail::kTableFormat);
+Result<TableView> open_table(Memory memory, Format format) {
+  const auto header = open_header<TableHeader>(memory, format);
   if (!header) {
     return header.status();
   }
-  const Config config{(*header)->capacity, (*header)->max_clients, (*header)->seed};
-  if ((*header)->checksum != detail::checksum(config)) {
+  const Table::Config config{(*header)->capacity, (*header)->max_clients, (*header)->seed};
+  if ((*header)->checksum != checksum(config)) {
     return Status::corrupt;
   }
-  if (const Status status = detail::check_stored(memory, bytes(config)); status != Status::ok) {
-    return status;
+  const Status status = check_stored(memory, table_bytes(config, format));
+  return status == Status::ok ? Result<TableView>(view_of(memory, config, format)) : status;
+}
+
+}  // namespace
+
+Result<std::size_t> BareTable::bytes(const Config& config) noexcept {
+  return table_bytes(config, kBareTableFormat);
+}
+
+Result<BareTable> BareTable::create(Memory memory, const Config& config) noexcept {
+  const Result<TableView> view = create_table(memory, config, kBareTableFormat);
+  return view ? Result<BareTable>(BareTable(*view)) : view.status();
+}
+
+Result<BareTable> BareTable::open(Memory memory) noexcept {
+  const Result<TableView> view = open_table(memory, kBareTableFormat);
+  return view ? Result<BareTable>(BareTable(*view)) : view.status();
+}
+
+}  // namespace detail
+
+Result<std::size_t> Table::bytes(const Config& config) noexcept {
+  return detail::table_bytes(config, detail::kTableFormat);
+}
+
+Result<Table> Table::create(Memory memory, const Config& config) noexcept {
+  const auto view = detail::create_table(memory, config, detail::kTableFormat);
+  return view ? Result<Table>(Table(*view)) : view.status();
+}
+
+Result<Table> Table::open(Memory memory) noexcept {
+  auto view = detail::open_table(memory, detail::kTableFormat);
+  if (view.status() == Status::layout_version) {
+    view = detail::open_table(memory, detail::kBareTableFormat);
   }
-  return Table(detail::view_of(memory, config));
+  return view ? Result<Table>(Table(*view)) : view.status();
 }
 
 }  // namespace bufmap

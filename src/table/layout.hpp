@@ -1,4 +1,5 @@
-// A table's memory: [header][hazard slots][a record a client][buckets].
+// A table's memory: [header][hazard slots][a record a client][buckets][hint array].
+// Layout version 1 ends after the buckets. It has no room to grow, so it stays as it is.
 #pragma once
 
 #include <bufmap/detail/os/stamp.hpp>
@@ -9,7 +10,8 @@
 
 namespace bufmap::detail {
 
-inline constexpr Format kTableFormat{magic("bufmapTB"), 1};
+inline constexpr Format kTableFormat{magic("bufmapTB"), 2};
+inline constexpr Format kBareTableFormat{kTableFormat.magic, 1};
 
 struct TableHeader {
   Stamp stamp;

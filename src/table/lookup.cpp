@@ -12,6 +12,19 @@ namespace bufmap::detail {
   return buffer;
 }
 
+// A buffer manager inserts the tag that it has missed. This asks for the lines that the insert
+// would otherwise wait for alone: its hint set, and the bucket where it may borrow a node.
+[[gnu::noinline]] std::int32_t TableClient::miss_before_insert(std::uint64_t database,
+                                                               std::uint64_t fork,
+                                                               std::uint32_t block,
+                                                               Bucket& bucket) noexcept {
+  inserted_since_miss = false;
+  prefetch_for_write(table.hints.place(Key{database, fork, block}.tag()).set);
+  bucket.prefetch_for_writer();
+  Bucket::prefetch(&bucket + 1);
+  return BUFMAP_NONE;
+}
+
 // The key was not at home under `control`, so the search goes on from there, along the chain.
 std::int32_t TableClient::lookup_chained(std::uint64_t database, std::uint64_t fork,
                                          std::uint32_t block, Bucket& bucket,
@@ -23,11 +36,10 @@ std::int32_t TableClient::lookup_chained(std::uint64_t database, std::uint64_t f
     return contents.key == key && found.kind() == State::kChained;
   };
   const Walk walk = walk_chain(table, bucket, control, compare, &key);
-  if (walk == Walk::kStopped) [[likely]] {
-    return buffer_of(bucket, found);
+  if ((walk != Walk::kStopped && walk != Walk::kEnded) || !bucket.confirm(control)) [[unlikely]] {
+    return lookup_slow(database, fork, block);
   }
-  return walk == Walk::kEnded && bucket.confirm(control) ? BUFMAP_NONE
-                                                         : lookup_slow(database, fork, block);
+  return walk == Walk::kStopped ? buffer_of(bucket, found) : BUFMAP_NONE;
 }
 
 [[gnu::noinline]] std::int32_t TableClient::lookup_slow(std::uint64_t database, std::uint64_t fork,

@@ -12,18 +12,6 @@ HazardSlots::Hazard& hazard_of(const TableView& table, std::uint32_t slot) {
   return table.clients.hazard(slot, 0);
 }
 
-// The caller has fenced since the node became unreachable.
-bool is_protected(const TableView& table, Node node) {
-  if (node.guards().load(acquire) == 0) {  // Pairs with the decrement in ~NodeGuard().
-    return false;
-  }
-  bool named = false;
-  table.clients.for_each_active([&](std::uint32_t slot) {
-    named = named || HazardSlots::read(hazard_of(table, slot)) == table.link(node);
-  });
-  return named;
-}
-
 // How to unlink a chain's first marked node: which word points to it, and what must replace that.
 struct Splice {
   std::optional<Node> previous;  // It is empty if the marked node is the head.
@@ -40,7 +28,7 @@ void try_splice(TableClient& client, Bucket& bucket, Control control, const Spli
   // The marked node needs no guard. If it is reused it is pushed ahead of `previous`, whose link
   // therefore never names it again.
   const NodeGuard guard(client, *splice.previous);
-  if (bucket.unchanged(control)) {
+  if (bucket.advance_version_from(control)) {
     splice.previous->replace_state(splice.previous_state,
                                    State::chained(splice.previous_state.buffer(), splice.next));
   }
@@ -79,11 +67,9 @@ void unlink(TableClient& client, Bucket& bucket, Node target) {
 NodeGuard::NodeGuard(TableClient& client, Node node) noexcept : client_(client), node_(node) {
   const Link link = client.table.link(node);
   BUFMAP_ASSERT(hazard_of(client.table, client.slot).load(relaxed) == kNoLink);
-  client.record->guarded.publish(link);
-  client.record->guards.publish(client.record->guards.get() + 1);
+  client.record->name_guarded(link);
   hazard_of(client.table, client.slot).store(link, release);
   node.guards().fetch_add(1, seq_cst);
-  fence_after_modify();  // Pairs with the fence in unlink_and_retire().
 }
 
 NodeGuard::~NodeGuard() {
@@ -94,12 +80,17 @@ NodeGuard::~NodeGuard() {
   try_reclaim(client_.table, node_);
 }
 
-void abandon_insert(TableClient& client, Node node) noexcept {
-  // The state must name this client again before the record stops showing the insert as pending.
-  node.set_state(State::claimed(client.slot));
-  client.record->count_retry();
-  client.record->inserts.cancel();
-  node.set_state(State::free());
+bool is_protected(const TableView& table, Node node) noexcept {
+  // Pairs with the decrement in ~NodeGuard(). It is seq_cst for a table of layout version 1, where
+  // another release's guard may be followed by a fence and no swap.
+  if (node.guards().load(seq_cst) == 0) {
+    return false;
+  }
+  bool named = false;
+  table.clients.for_each_active([&](std::uint32_t slot) {
+    named = named || HazardSlots::read(hazard_of(table, slot)) == table.link(node);
+  });
+  return named;
 }
 
 void clear_hazard(TableClient& client) noexcept {
@@ -122,7 +113,6 @@ void unlink_and_retire(TableClient& client, Bucket& bucket, Node node) noexcept 
   BUFMAP_ASSERT(node.peek_state() == State::marked(client.slot, node.peek_state().next()));
   unlink(client, bucket, node);
   bucket.advance_version();  // Clients that have read the node but not guarded it must retry.
-  fence_after_modify();      // Pairs with the fence in NodeGuard().
   if (!is_protected(client.table, node)) [[likely]] {
     node.set_state(State::free());
     return;

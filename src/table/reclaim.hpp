@@ -13,10 +13,13 @@
 
 #include <bufmap/detail/table/table_core.hpp>
 
+#include "table/client_record.hpp"
+
 namespace bufmap::detail {
 
-// The client's one hazard pointer. It protects a node that is still on its chain after
-// construction, which the caller verifies by finding the chain's control word unchanged.
+// The client's one hazard pointer. It protects a node once the caller has then swapped the control
+// word under which the node is on its chain. That swap publishes the hazard to whoever reads or
+// changes the word later, and fails if the node has left.
 class NodeGuard {
  public:
   NodeGuard(TableClient& client, Node node) noexcept;
@@ -29,8 +32,18 @@ class NodeGuard {
   Node node_;
 };
 
+// Says whether a hazard names the node. It sees each guard whose swap of the chain's control word
+// the caller has seen.
+bool is_protected(const TableView& table, Node node) noexcept;
+
 // Ends a pending insert whose node was never published, and frees the node. Recovery calls it too.
-void abandon_insert(TableClient& client, Node node) noexcept;
+BUFMAP_INLINE void abandon_insert(TableClient& client, Node node) noexcept {
+  // The state must name this client again before the record stops showing the insert as pending.
+  node.set_state(State::claimed(client.slot));
+  client.record->count_retry();
+  client.record->inserts.cancel();
+  node.set_state(State::free());
+}
 
 // Clears a dead client's hazard, and frees the node that it named if nothing else protects it.
 void clear_hazard(TableClient& client) noexcept;

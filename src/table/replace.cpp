@@ -5,19 +5,33 @@
 // one entry, where a stale swap has the same effect as a fresh one.
 #include <bufmap/detail/table/table_core.hpp>
 
+#include "table/hint_upkeep.hpp"
 #include "table/reclaim.hpp"
 #include "table/search.hpp"
 
 namespace bufmap::detail {
 namespace {
 
-bool try_replace(TableClient& client, Bucket& bucket, const SearchResult& entry, BufferId desired) {
+bool swap_buffer(TableClient& client, const SearchResult& entry, BufferId desired,
+                 HintPlace place) {
   const State replaced = entry.state.with_buffer(desired);
+  // Recovery knows nothing of a replace, so a death after the swap must not leave the old word.
+  remove_hint(client.table.hints, place, entry.state.buffer());
+  if (!entry.node.replace_state(entry.state, replaced)) {
+    return false;
+  }
+  remove_hint(client.table.hints, place, entry.state.buffer());
+  add_hint(client.table.hints, place, entry.node, replaced);
+  return true;
+}
+
+bool try_replace(TableClient& client, Bucket& bucket, const SearchResult& entry, BufferId desired,
+                 HintPlace place) {
   if (entry.state.is_home()) {
-    return entry.node.replace_state(entry.state, replaced);
+    return swap_buffer(client, entry, desired, place);
   }
   const NodeGuard guard(client, entry.node);
-  return bucket.unchanged(entry.control) && entry.node.replace_state(entry.state, replaced);
+  return bucket.advance_version_from(entry.control) && swap_buffer(client, entry, desired, place);
 }
 
 }  // namespace
@@ -32,13 +46,14 @@ std::int32_t TableClient::replace(const Tag& tag, BufferId expected, BufferId de
   const Key key = Key::of(tag);
   Bucket& bucket = table.bucket_of(key);
   bucket.prefetch_keys();
+  const HintPlace place = fetch_hints(table.hints, tag);
   tsan::writer_publishes(&bucket);
   for (;; record->count_retry()) {
     const SearchResult entry = find_entry(*this, bucket, key);
     if (!entry.exists()) {
       return BUFMAP_NONE;
     }
-    if (entry.state.buffer() != expected || try_replace(*this, bucket, entry, desired)) {
+    if (entry.state.buffer() != expected || try_replace(*this, bucket, entry, desired, place)) {
       return buffer_of(bucket, entry.state);
     }
   }

@@ -109,7 +109,8 @@ BUFMAP_INLINE SearchResult find_entry(TableClient& client, Bucket& bucket,
       return found.exists();
     };
     Walk walk = walk_entries(client.table, bucket, found.control, places, compare, &key);
-    if (walk == Walk::kEnded && !bucket.confirm(found.control)) [[unlikely]] {
+    if (walk != Walk::kDamaged && !found.state.is_home() && !bucket.confirm(found.control))
+        [[unlikely]] {
       walk = Walk::kChanged;
     }
     if (!must_repeat(walk, client)) {

@@ -94,6 +94,8 @@ TEST_P(Aged, BothAreReadThroughAReadOnlyMapping) {
 TEST_P(Aged, TheSegmentOpensWithTheExpressionThatSizedIt) {
   EXPECT_EQ(Segment::create_or_open(SegmentName::file(path.c_str()), segment_config()).status(),
             Status::ok);
+  EXPECT_EQ(Segment::create_or_open(SegmentName::file(path.c_str()), {kAlignment, 2}).status(),
+            Status::region_mismatch);
 }
 
 TEST_P(Aged, ThePoolKeepsItsSizeAndEveryCachedPage) {

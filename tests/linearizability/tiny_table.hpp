@@ -14,6 +14,8 @@
 #include <vector>
 
 #include "linearizability/history.hpp"
+#include "table/hashed_hints.hpp"
+#include "table/hint_words.hpp"
 
 namespace bufmap::test {
 
@@ -105,8 +107,11 @@ using Script = std::vector<Operation>;
 class RecordedTable {
  public:
   // Keys below `filled` start out mapped to 7. The chain has the highest at its head.
-  RecordedTable(TinyMemory& memory, const TinyTags& tags, unsigned filled)
-      : table_(*Table::create(memory.bytes, kTinyConfig)), tags_(tags) {
+  RecordedTable(TinyMemory& memory, const TinyTags& tags, unsigned filled, bool bare = false)
+      : table_(bare ? *detail::BareTable::create(memory.bytes, kTinyConfig)
+                    : *Table::create(memory.bytes, kTinyConfig)),
+        memory_(memory.bytes),
+        tags_(tags) {
     Table::Client client = *table_.attach();
     for (unsigned key = 0; key < filled; ++key) {
       run(client, kOwner, {op::insert(key)});
@@ -146,10 +151,20 @@ class RecordedTable {
     return find_violation(history_);
   }
 
+  // After audit(): empties the table, and counts the words that its hint array still has.
+  std::size_t stale_words() {
+    Table::Client client = *table_.attach();
+    for (const Tag& tag : tags_) {
+      client.erase(tag);
+    }
+    return hint_words(memory_, kTinyConfig);
+  }
+
  private:
   static constexpr unsigned kOwner = 99;
 
   Table table_;
+  Memory memory_;
   const TinyTags& tags_;
   std::vector<Operation> history_;
   std::uint64_t clock_ = 0;

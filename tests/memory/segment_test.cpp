@@ -40,6 +40,7 @@ TEST_P(NamedSegment, IsCreatedOpenedAndRemoved) {
   Segment first = *Segment::create(name, kOneMiB);
   EXPECT_EQ(Segment::create(name, kOneMiB).status(), Status::exists);
   EXPECT_EQ(Segment::create_or_open(name, {.capacity = 128}).status(), Status::region_mismatch);
+  EXPECT_EQ(Segment::create_or_open(name, {.capacity = 2 << 20}).status(), Status::region_mismatch);
   (*first.region("data", 8))[0] = std::byte{42};
 
   const Segment second = *Segment::open(name);

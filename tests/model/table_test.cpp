@@ -48,6 +48,7 @@ void race(const model::Search& search, unsigned filled, const std::vector<Script
     RecordedTable table(memory, kOneBucket, filled);
     run_scripts(table, scripts);
     EXPECT_EQ(table.audit(), "");
+    EXPECT_EQ(table.stale_words(), 0U);
   });
 }
 
@@ -58,7 +59,8 @@ Script random_script(unsigned length) {
 }
 
 TEST(TableModel, LookupBesideInsert) {
-  race(kEveryExecution, 0, {{lookup(1)}, {insert(1)}});
+  race(kEveryExecution, 0, {{lookup(1)}, {insert(1, 100)}});  // This id gets no word.
+  race(within(3, 2), 0, {{lookup(1)}, {insert(1)}});
   race(within(3, 2), kTail, {{lookup(kTail)}, {insert(kTail)}});
 }
 
@@ -165,16 +167,46 @@ TEST(TableModel, ReplaceWhileItsNodeIsReusedOrItsSuccessorLeaves) {
   race(within(2, 1), kHead, {{replace(kMiddle, 7, 8)}, {erase(kTail)}});
 }
 
+// Erasing key 0 brings the chain's head home.
+TEST(TableModel, AnEntryIsFoundWhileItMoves) {
+  race(within(2, 2), kMiddle, {{erase(0)}, {lookup(kTail), lookup(kTail)}});
+  race(within(2, 1), kHead, {{erase(0)}, {lookup(kTail), insert(kMiddle, 8)}});
+  race(within(2, 1), kMiddle, {{erase(0), insert(kHead)}, {hint(kTail), lookup(kTail)}});
+}
+
+// The node that it left still looks chained while the mover is stalled.
+TEST(TableModel, AnEntryThatMovedAndWasErasedIsGone) {
+  race(within(1, 2), kMiddle, {{erase(0)}, {erase(kTail)}, {lookup(kTail)}});
+}
+
+TEST(TableModel, AMoveLosesNoWriteToTheHead) {
+  race(within(2, 1), kMiddle, {{erase(0)}, {erase(kTail)}});
+  race(within(2, 1), kMiddle, {{erase(0)}, {replace(kTail, 7, 8)}});
+  race(within(2, 1), kHead, {{erase(0)}, {erase(kTail)}});  // It changes the head's link.
+}
+
+TEST(TableModel, AMoveBesideAnotherOrAPush) {
+  race(within(2, 1), kHead, {{erase(0)}, {erase(1)}});
+  race(within(2, 1), kMiddle, {{erase(0)}, {insert(kMiddle)}});
+}
+
+TEST(TableModel, AWordDoesNotOutliveItsEntry) {
+  race(within(2, 2), 0, {{insert(0)}, {erase(0)}});
+  race(within(2, 1), kTail, {{insert(kTail)}, {erase(kTail)}});
+  race(within(2, 1), 0, {{insert(0)}, {replace(0, 7, 8)}});
+  race(within(2, 1), 1, {{replace(0, 7, 8)}, {replace(0, 8, 9), erase(0)}});
+}
+
 // The insert that loses has put its id in a node by then.
 TEST(TableModel, AHintNeverGivesTheIdOfAnInsertThatLost) {
   race(within(2, 1), 0, {{hint(1)}, {insert(1, 1)}, {insert(1, 2)}});
   race(within(2, 0), kTail, {{hint(kMiddle)}, {insert(kMiddle, 1)}, {insert(kMiddle, 2)}});
 }
 
-// `writer` ends by mapping a key to 2, which no hint may give before a lookup would.
+// `writer` ends by mapping a key to 2, which no bucket may give as a hint before a lookup would.
 void expect_no_early_hint(unsigned filled, const Script& before, const Script& writer) {
   model::check(within(2, 1), [&] {
-    RecordedTable table(memory, kOneBucket, filled);
+    RecordedTable table(memory, kOneBucket, filled, /*bare=*/true);
     Table::Client reader = *table->attach();
     table.run(reader, 1, before);
     const Tag& tag = kOneBucket[writer.back().key];

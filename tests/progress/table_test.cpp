@@ -45,7 +45,7 @@ class TableProgress : public testing::TestWithParam<Case> {
   enum Name : unsigned { kVictim, kRival, kSurvivor };
 
   // Runs `story` on a new table, which must end whole. Returns what `story` does.
-  unsigned on_new_table(const std::function<unsigned()>& story) {
+  unsigned on_new_table(const std::function<unsigned()>& story, std::size_t stale_words = 0) {
     unsigned steps = 0;
     Process::run([&] {
       RecordedTable table(memory_, kTags, GetParam().filled);
@@ -53,6 +53,7 @@ class TableProgress : public testing::TestWithParam<Case> {
       steps = story();
       table->recover();
       EXPECT_EQ(table.audit(), "");
+      EXPECT_LE(table.stale_words(), stale_words);
     });
     return steps;
   }
@@ -125,7 +126,8 @@ TEST_P(TableProgress, RecoveryFollowsADeathAfterALostRace) {
     unsigned steps = 0;
     const auto attempt = [&](unsigned killed) {
       SCOPED_TRACE(testing::Message() << "frozen at " << frozen << ", killed at " << killed);
-      return steps = on_new_table([&] { return victim({frozen, [&] { rival(); }, killed}); });
+      // This is the one death that can leave a word in the hint array.
+      return steps = on_new_table([&] { return victim({frozen, [&] { rival(); }, killed}); }, 1);
     };
     for_each_step(attempt, frozen, kStride);
     return steps;
@@ -176,6 +178,7 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"InsertOfLastEntry", kSpare, {op::insert(kSpare)}, {op::insert(kSpare)}},
         Case{"ReplaceOnChain", kMiddle, {op::replace(kTail, 7, 8)}, {op::erase(kTail)}},
         Case{"EraseAtHome", 2, {op::erase(0)}, {op::erase(0), op::insert(0)}},
+        Case{"EraseAndMove", kHead, {op::erase(0)}, {op::erase(kMiddle), op::insert(kHead)}},
         Case{"EraseOfHead", kSpare, {op::erase(kHead)}, {op::erase(kHead), op::insert(kSpare)}},
         Case{"EraseOfTail", kSpare, {op::erase(kTail)}, {op::erase(kMiddle)}}),
     testing::PrintToStringParamName());

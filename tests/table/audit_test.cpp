@@ -20,10 +20,8 @@ class TableAudit : public testing::Test {
     }
   }
 
-  // The buckets end the table's memory.
   detail::Bucket* buckets() {
-    const Memory memory = table_.memory();
-    return reinterpret_cast<detail::Bucket*>(memory.data() + memory.size()) - bucket_count_;
+    return reinterpret_cast<detail::Bucket*>(bucket_memory(table_).data());
   }
   detail::Bucket& crowded() { return buckets()[bucket_count_ - 1]; }
   detail::ChainField chain() const {

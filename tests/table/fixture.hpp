@@ -33,6 +33,13 @@ inline Entries entries_of(Table::Client& client) {
   return entries;
 }
 
+// The buckets lie just before the hint array.
+inline Memory bucket_memory(Placed<Table>& table) {
+  const Memory memory = table.memory();
+  return memory.first(memory.size() - detail::HintArray::bytes(table->config().capacity))
+      .last(table->stats().buckets * sizeof(detail::Bucket));
+}
+
 // Tags of one bucket: the largest hashes land in the last, so its chain also wraps to the first.
 inline std::vector<Tag> colliding(const Table& table, std::size_t count) {
   const std::uint64_t least = UINT64_MAX - UINT64_MAX / table.stats().buckets / 2;

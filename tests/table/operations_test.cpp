@@ -103,6 +103,21 @@ TEST_F(TableOperations, OneBucketHoldsTheWholeCapacity) {
   EXPECT_TRUE(is_sound(*table_));
 }
 
+TEST(TableAgeing, LeavesFewEntriesOnChains) {
+  constexpr std::uint32_t kCapacity = 4000;
+  Placed<Table> table({kCapacity, 1});
+  Table::Client client = *table->attach();
+  fill(client, kCapacity);
+  const std::uint64_t fresh = table->stats().overflowed;
+  for (std::uint32_t n = 0; n < 4 * kCapacity; ++n) {
+    const std::optional<BufferId> id = client.erase(page(n));
+    ASSERT_EQ(id, static_cast<BufferId>(n % kCapacity));
+    ASSERT_TRUE(inserted(client, page(n + kCapacity), *id));
+  }
+  EXPECT_LT(table->stats().overflowed, fresh * 3 / 2);
+  EXPECT_TRUE(is_sound(*table));
+}
+
 TEST_F(TableOperations, VisitorMayStopTheVisit) {
   fill(client_, 100);
   int seen = 0;

@@ -17,12 +17,12 @@ struct Steps : detail::Observer {
     locked += step == Step::modify ? 1 : 0;
   }
   void fence(std::memory_order order, detail::Site /*site*/) override {
-    locked += order == std::memory_order_seq_cst ? 1 : 0;
+    fences += order == std::memory_order_seq_cst ? 1 : 0;
   }
 
-  int all() const { return loads + stores + locked; }
+  int all() const { return loads + stores + locked + fences; }
 
-  int loads = 0, seq_cst_loads = 0, stores = 0, locked = 0;
+  int loads = 0, seq_cst_loads = 0, stores = 0, locked = 0, fences = 0;
   std::vector<std::uintptr_t> addresses;
 };
 
@@ -49,15 +49,15 @@ TEST_F(TableSteps, LookupsOnlyLoad) {
   EXPECT_EQ(client_.lookup_batch(tags_, buffers), Status::ok);
   EXPECT_GT(steps_.loads, 0);
   EXPECT_EQ(steps_.stores, 0);
-  EXPECT_EQ(steps_.locked, 0);
+  EXPECT_EQ(steps_.locked + steps_.fences, 0);
 }
 
 // On POWER each such load is a sync.
-TEST_F(TableSteps, ALookupHasOneSeqCstLoadWhereverItEnds) {
+TEST_F(TableSteps, ALookupHasOneSeqCstLoadAndAHitOnTheChainTwo) {
   const detail::Observing observing(&steps_);
-  for (const Tag& tag : tags_) {
-    client_.lookup(tag);
-    EXPECT_EQ(std::exchange(steps_.seq_cst_loads, 0), 1) << tag;
+  for (std::size_t i = 0; i < tags_.size(); ++i) {
+    const bool chained = client_.lookup(tags_[i]) && i >= detail::kBucketNodes;
+    EXPECT_EQ(std::exchange(steps_.seq_cst_loads, 0), chained ? 2 : 1) << i;
   }
 }
 
@@ -76,15 +76,24 @@ TEST_F(TableSteps, HintsOnlyLoadAndUsuallyFromOneLine) {
   BufferId buffers[8];
   EXPECT_EQ(client_.lookup_hint_batch(tags_, buffers), Status::ok);
   EXPECT_GT(from_one_line, 900);
-  EXPECT_EQ(steps_.stores + steps_.locked + steps_.seq_cst_loads, 0);
+  EXPECT_EQ(steps_.stores + steps_.locked + steps_.fences + steps_.seq_cst_loads, 0);
 }
 
-TEST_F(TableSteps, AtHomeAnEraseLocksOnceAndAnInsertTwice) {
+TEST_F(TableSteps, AtHomeAnEraseSwapsOnceAndAnInsertTwice) {
+  EXPECT_EQ(client_.erase(tags_[6]), 1);  // It gives the credit for the insert.
+  const detail::Observing observing(&steps_);
+  EXPECT_TRUE(inserted(client_, page(0, 1), 1));
+  EXPECT_EQ(std::exchange(steps_.locked, 0), 2);
+  EXPECT_EQ(client_.erase(page(0, 1)), 1);
+  EXPECT_EQ(steps_.locked, 1);
+  EXPECT_EQ(steps_.fences, 2);  // One each, for the hint. On x86 the erase's is its swap.
+}
+
+TEST_F(TableSteps, AnEraseBringsAnEntryHomeWithOneMoreSwap) {
   const detail::Observing observing(&steps_);
   EXPECT_EQ(client_.erase(tags_[0]), 1);
-  EXPECT_EQ(steps_.locked, 1);
-  EXPECT_TRUE(inserted(client_, tags_[0], 1));
-  EXPECT_EQ(steps_.locked, 3);
+  EXPECT_EQ(steps_.locked, 2);
+  EXPECT_EQ(table_->stats().overflowed, 2U);
 }
 
 TEST_F(TableSteps, IdleClientsAddNoStepToReclamation) {

@@ -58,8 +58,8 @@ BUFMAP_API int bufmap_segment_create(int kind, const char* name, size_t capacity
 BUFMAP_API int bufmap_segment_open(int kind, const char* name,
                                    const bufmap_segment_options* options, bufmap_segment** segment);
 
-/** Of any number of callers exactly one creates. All must give the same capacity and max_regions.
- */
+/** Of any number of callers exactly one creates. All must give the same capacity and max_regions,
+ * though a segment that 0.2.0 or earlier created may have a smaller capacity. */
 BUFMAP_API int bufmap_segment_create_or_open(int kind, const char* name, size_t capacity,
                                              const bufmap_segment_options* options,
                                              bufmap_segment** segment);

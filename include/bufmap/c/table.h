@@ -52,8 +52,8 @@ BUFMAP_API void bufmap_lookup_batch(bufmap_client* client, const bufmap_tag* tag
 
 /** A faster lookup that may be wrong either way: it may miss a tag that is present, or give an id
  * that was inserted for another. Pin the buffer and check its tag, and fall back on
- * bufmap_lookup(). It usually reads one 64-byte line, writes nothing, and orders no other access to
- * memory. */
+ * bufmap_lookup(). It usually reads 32 bytes of a small array, writes nothing, and orders no other
+ * access to memory. */
 BUFMAP_API int32_t bufmap_lookup_hint(bufmap_client* client, const bufmap_tag* tag);
 
 /** `count` hints whose cache misses overlap. */

@@ -17,6 +17,16 @@ inline constexpr std::size_t kLineBytes = 128;
   __builtin_prefetch(address, 0);
 }
 
+// It asks to own the line, which spares the write a second trip to the core that had it.
+[[gnu::always_inline]] inline void prefetch_for_write(const void* address) noexcept {
+#if defined(__x86_64__)
+  // The builtin needs a flag for this, though processors that lack it take it for a no-op.
+  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // For one of many lines asked for at once. It stops at the second-level cache, which doubles the
 // rate of a batch of lookups that miss the cache on Zen 5.
 [[gnu::always_inline]] inline void prefetch_in_bulk(const void* address) noexcept {

@@ -4,7 +4,7 @@
 // A protector publishes a hazard, fences, and then checks that the object is still reachable. A
 // reclaimer makes the object unreachable, fences, and then reads the hazards. The two seq_cst
 // fences are totally ordered, so the protector sees the object gone or the reclaimer sees the
-// hazard.
+// hazard. In the table, both swap one word in place of the fences.
 //
 // A scan reads only active slots, those that have ever been used, so a spare slot costs it one bit.
 // Publishing and scanning are wait-free.

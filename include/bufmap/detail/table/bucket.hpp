@@ -22,9 +22,13 @@ namespace bufmap::detail {
 
 // Returns the lowest node in `mask`, which must not be empty.
 BUFMAP_INLINE std::size_t first_node(unsigned mask) noexcept {
-  std::size_t index = static_cast<unsigned>(__builtin_ctz(mask));
-  asm("" : "+r"(index));  // Otherwise GCC computes each address in 32 bits and then widens it.
+#if defined(__x86_64__)
+  std::size_t index;  // GCC would clear this first, and widen the builtin's result afterwards.
+  asm("rep bsf %k0, %k0" : "=r"(index) : "0"(mask) : "cc");
   return index;
+#else
+  return static_cast<unsigned>(__builtin_ctz(mask));
+#endif
 }
 
 BUFMAP_INLINE bool is_one_node(unsigned mask) noexcept { return (mask ^ (mask - 1)) > mask - 1; }
@@ -55,6 +59,10 @@ class alignas(kLineBytes) Bucket {
     prefetch_for_read(bucket);
     prefetch_for_read(reinterpret_cast<const std::byte*>(bucket) + offsetof(Bucket, databases_));
   }
+  BUFMAP_INLINE void prefetch_for_writer() const noexcept {
+    prefetch_for_write(this);
+    prefetch_for_write(databases_);
+  }
   BUFMAP_INLINE void prefetch_for_batch() const noexcept {
     prefetch_in_bulk(this);
     prefetch_in_bulk(databases_);
@@ -64,7 +72,8 @@ class alignas(kLineBytes) Bucket {
   BUFMAP_INLINE Control control() const noexcept { return {control_.load(seq_cst)}; }
 
   // A search starts with this load. A hit takes effect later, at the load of its state. A miss
-  // takes effect at the control word, so it must confirm() what it saw.
+  // takes effect at the control word, so it must confirm() what it saw. So must a hit on the chain,
+  // since the entry may have moved home and been erased there.
   BUFMAP_INLINE Control acquire_control() const noexcept { return {control_.load(acquire)}; }
   BUFMAP_INLINE bool confirm([[maybe_unused]] Control seen) const noexcept {
 #if defined(__x86_64__) && !defined(BUFMAP_OBSERVED)
@@ -87,6 +96,9 @@ class alignas(kLineBytes) Bucket {
   }
 
   void advance_version() noexcept { control_.fetch_add(Control::kNextVersion, seq_cst); }
+  bool advance_version_from(Control seen) noexcept {
+    return replace_control(seen, seen.next_version());
+  }
 
   // Returns a bit for each node with this block number. A clear bit is valid only after a fence.
   BUFMAP_INLINE unsigned candidates(std::uint32_t block) const noexcept {

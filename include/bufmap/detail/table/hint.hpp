@@ -1,14 +1,19 @@
 // The hint lookup. It makes relaxed loads only, so it writes nothing and runs no barrier.
 //
+// It answers from the hint array if exactly one word of the tag's set has its fingerprint.
+// Otherwise it asks the bucket.
+//
 // A bucket's first 64 bytes hold its control word, block numbers and states. If a tag is present,
 // the chain's filter excludes it, and only one node has its block number, then that node is the
 // entry, and its key need not be read.
 //
 // Guarantees
-//   1. While nobody writes, a present tag is found.
+//   1. While nobody writes, a present tag is found, unless it has no word and exactly one way of
+//      its set has its fingerprint. That of an empty way is zero.
 //   2. An answer is an id that the table has held, though perhaps for another tag. It comes from a
-//      state that was loaded between two equal loads of the control word, and that was an entry's
-//      under that word (invariant 4 in table_core.hpp). Address dependencies order the three loads.
+//      word (invariant 1 in hint_array.hpp), or from a state that was loaded between two equal
+//      loads of the control word, and that was an entry's under that word (invariant 4 in
+//      table_core.hpp). Address dependencies order the three loads.
 //
 // Progress: wait-free. It gives up where the exact lookup would start again.
 #pragma once
@@ -45,10 +50,22 @@ BUFMAP_INLINE std::int32_t hint_from_first_line(const TableView& table, const Ke
 BUFMAP_API std::int32_t lookup_hint_slow(const TableView& table, const Tag& tag,
                                          Bucket& bucket) noexcept;
 
-BUFMAP_INLINE std::int32_t lookup_hint(const TableView& table, const Tag& tag,
-                                       Bucket& bucket) noexcept {
+BUFMAP_INLINE std::int32_t hint_from_bucket(const TableView& table, const Tag& tag,
+                                            Bucket& bucket) noexcept {
   return hint_from_first_line(table, Key::of(tag), bucket,
                               [&] { return lookup_hint_slow(table, tag, bucket); });
+}
+
+BUFMAP_API std::int32_t hint_from_bucket(const TableView& table, const Tag& tag) noexcept;
+
+BUFMAP_INLINE std::int32_t lookup_hint(const TableView& table, const Tag& tag) noexcept {
+  if (table.hints.exists()) [[likely]] {
+    const HintArray::Place place = table.hints.place(tag);
+    if (const unsigned ways = table.hints.candidates(place); is_one_node(ways)) [[likely]] {
+      return table.hints.buffer(place, first_node(ways));
+    }
+  }
+  return hint_from_bucket(table, tag);
 }
 
 BUFMAP_API void lookup_hint_batch(const TableView& table, const Tag* tags, std::size_t count,

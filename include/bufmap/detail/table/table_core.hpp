@@ -8,7 +8,8 @@
 //                   -> chained -> marked -> (unlinked) -> retired -> free
 //
 // Claimed, erased and marked name the client that holds the node. An insert that loses a race takes
-// its node back to claimed and frees it.
+// its node back to claimed and frees it. An erase may fill the home node that it emptied with the
+// chain's head, whose node then goes from chained to erased (src/table/bring_home.hpp).
 //
 // Invariants
 //   1. The entries are the home nodes whose phase matches their bit in the control word, and the
@@ -21,10 +22,10 @@
 //      is out of phase until the version advances. So a node that was read between two equal loads
 //      of the control word, and looks like an entry, was one. Readers need nothing more, and store
 //      nothing.
-//   5. A writer swaps a chained node's state only under a hazard pointer, and a retired node is
-//      freed only when no hazard names it. A home node is never unlinked and has no link to keep,
-//      so it is reused in place: its state carries the version of its insert, and a stale swap
-//      fails.
+//   5. A writer swaps a chained node's state only under a hazard pointer, and only once it has then
+//      advanced the version under which it found the node. No node is freed or moved while such a
+//      hazard names it. A home node is never unlinked and has no link to keep, so it is reused in
+//      place: its state carries the version of its insert, and a stale swap fails.
 //   6. A node that is neither free nor an entry is named by some client's record, which names two
 //      at most. That bounds the garbage, and tells recovery where to look.
 //
@@ -38,6 +39,7 @@
 #include <bufmap/detail/sync/annotations.hpp>
 #include <bufmap/detail/sync/hazard_slots.hpp>
 #include <bufmap/detail/table/bucket.hpp>
+#include <bufmap/detail/table/hint_array.hpp>
 #include <bufmap/memory.hpp>
 
 #include <cstddef>
@@ -58,7 +60,7 @@ struct TableView {
   // A writer often needs the next bucket too, because chains borrow their nodes there first.
   BUFMAP_INLINE Bucket& fetch_bucket_and_neighbour(const Key& key) const noexcept {
     Bucket& bucket = bucket_of(key);
-    bucket.prefetch_keys();
+    bucket.prefetch_for_writer();
     Bucket::prefetch(&bucket + 1);  // A prefetch past the last bucket is harmless.
     return bucket;
   }
@@ -76,6 +78,8 @@ struct TableView {
   std::size_t bucket_count;
   std::uint64_t salt;
   ChainField chain;
+  HintArray hints;
+  bool brings_home;  // Not in layout version 1, whose first writers left the version alone.
   std::size_t capacity;
   TableHeader* header;
   TableClientRecord* records;
@@ -144,11 +148,16 @@ struct TableClient {
     if (seen.outcome == Probe::kNotAtHome) {
       return lookup_chained(key.database, key.fork, key.block, bucket, seen.control);
     }
-    return seen.outcome == Probe::kMiss ? BUFMAP_NONE
-                                        : lookup_slow(key.database, key.fork, key.block);
+    if (seen.outcome == Probe::kInconclusive) {
+      return lookup_slow(key.database, key.fork, key.block);
+    }
+    return inserted_since_miss ? miss_before_insert(key.database, key.fork, key.block, bucket)
+                               : BUFMAP_NONE;
   }
 
-  // These two take the key in registers, so that lookup() needs no stack frame.
+  // These three take the key in registers, so that lookup() needs no stack frame.
+  BUFMAP_API std::int32_t miss_before_insert(std::uint64_t database, std::uint64_t fork,
+                                             std::uint32_t block, Bucket& bucket) noexcept;
   BUFMAP_API std::int32_t lookup_chained(std::uint64_t database, std::uint64_t fork,
                                          std::uint32_t block, Bucket& bucket,
                                          Control control) noexcept;
@@ -165,6 +174,7 @@ struct TableClient {
   TableClientRecord* record;
   std::uint32_t slot;
   Origin origin{};  // A forked child may read, but the record is still its parent's to write.
+  bool inserted_since_miss = false;  // Then its next miss is probably followed by an insert too.
 };
 
 }  // namespace bufmap::detail
