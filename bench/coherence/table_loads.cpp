@@ -58,7 +58,7 @@ class Partitioned {
   Map map_;
 };
 
-enum class Work { lookups, hot_tag, churn };
+enum class Work { lookups, hot_tag, churn, neighbours };
 
 template <class Map>
 class TableLoad : public Workload {
@@ -67,13 +67,14 @@ class TableLoad : public Workload {
       : work_(work), entries_(entries), clients_(clients), map_(entries, clients) {
     auto filler = map_.attach();
     for (std::uint32_t buffer = 0; buffer < entries_; ++buffer) {
-      require(filler.insert(page_of(buffer), static_cast<BufferId>(buffer)), "filling the table");
+      pages_.push_back(next_page(buffer, 0));
+      require(filler.insert(pages_.back(), static_cast<BufferId>(buffer)), "filling the table");
     }
   }
 
   Operation client(unsigned index) override {
     auto table = std::make_shared<decltype(map_.attach())>(map_.attach());
-    if (work_ != Work::churn) {
+    if (work_ == Work::lookups || work_ == Work::hot_tag) {
       return
           [table, random = Random(index), pages = work_ == Work::lookups ? entries_ : 1]() mutable {
             const std::uint32_t buffer = random.below(pages);
@@ -83,12 +84,13 @@ class TableLoad : public Workload {
     // A client goes round its share of the buffers. It erases one's page, then inserts the next.
     const std::uint32_t first = entries_ * index / clients_;
     const std::uint32_t end = entries_ * (index + 1) / clients_;
-    return [table, first, end, buffer = first, generation = 0U, erased = false]() mutable {
+    return [this, table, first, end, buffer = first, generation = 1U, erased = false]() mutable {
       const auto id = static_cast<BufferId>(buffer);
       if (!std::exchange(erased, !erased)) {
-        return table->erase(page_of(buffer, generation)) == id;
+        return table->erase(pages_[buffer]) == id;
       }
-      const auto existing = table->insert(page_of(buffer, generation + 1), id);
+      pages_[buffer] = next_page(buffer, generation);
+      const auto existing = table->insert(pages_[buffer], id);
       if (++buffer == end) {
         buffer = first;
         ++generation;
@@ -100,10 +102,18 @@ class TableLoad : public Workload {
   std::vector<Region> regions() const override { return map_.regions(); }
 
  private:
+  // Clients that scan one relation together write neighbouring hint sets at the same time.
+  Tag next_page(std::uint32_t buffer, std::uint32_t generation) {
+    return work_ == Work::neighbours ? Tag{1663, 5, 16384, 0, scanned_++}
+                                     : page_of(buffer, generation);
+  }
+
   Work work_;
   std::uint32_t entries_;
   unsigned clients_;
   Map map_;
+  std::vector<Tag> pages_;
+  std::uint32_t scanned_ = 0;
 };
 
 template <class Map>
@@ -128,7 +138,9 @@ std::vector<Load> table_loads(std::uint32_t entries) {
   return {{"lookups", "Uniform hits" + among, contenders(Work::lookups, entries)},
           {"hot", "Every client looks up one tag", contenders(Work::hot_tag, entries)},
           {"churn", "Erases and inserts in turn" + among, contenders(Work::churn, entries),
-           std::uint64_t{entries} * 64}};
+           std::uint64_t{entries} * 64},
+          {"neighbours", "All clients load neighbouring blocks" + among,
+           contenders(Work::neighbours, entries), std::uint64_t{entries} * 64}};
 }
 
 }  // namespace bufmap::bench::coherence

@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <stdexcept>
 
 namespace bufmap::bench {
@@ -58,8 +59,11 @@ class Driver final : public Contender {
       case Load::unbatched:
         return run_batches(handle, work, random, client);
       case Load::hint:
+      case Load::hint_dependent:
       case Load::hint_batch:
         return run_hints(handle, work, random, client);
+      case Load::step:
+        return run_steps(handle, work, random, client);
       case Load::mixed:
       case Load::churn:
         return run_replacements(handle, work, random, client);
@@ -142,23 +146,72 @@ class Driver final : public Contender {
     });
   }
 
-  // Nobody writes meanwhile, so every hint must be right.
+  // A wrong hint is followed by the exact lookup, whose time counts against it.
   [[gnu::flatten]] static void run_hints(Handle& handle, const Workload& work, Random& random,
                                          Client& client) {
     Requests requests;
     std::array<BufferId, kBatch> found;
     if constexpr (requires { handle.lookup_hint(requests.tags[0]); }) {
       const auto prepare = [&] { work.draw(random, requests); };
+      const auto corrected = [&](BufferId hint, const Tag& tag, BufferId answer) {
+        const bool wrong = hint != answer;
+        asm volatile("" : "+r"(hint));  // This stops the compiler from returning `answer` instead.
+        if (wrong) [[unlikely]] {
+          hint = handle.lookup(tag);
+        }
+        return hint;
+      };
       const auto single = [&](unsigned i) {
-        return handle.lookup_hint(requests.tags[i]) == requests.answers[i];
+        const Tag& tag = requests.tags[i];
+        return corrected(handle.lookup_hint(tag), tag, requests.answers[i]) == requests.answers[i];
       };
       const auto batch = [&](std::size_t i) {
         handle.lookup_hint_batch(&requests.tags[i * kBatch], found.data());
-        return std::equal(found.begin(), found.end(), &requests.answers[i * kBatch]);
+        const auto is_right = [&](const BufferId& answer, BufferId hint) {
+          return hint == answer ||
+                 handle.lookup(requests.tags[&answer - requests.answers]) == answer;
+        };
+        const BufferId* answers = &requests.answers[i * kBatch];
+        return std::equal(answers, answers + kBatch, found.begin(), is_right);
       };
-      work.load == Load::hint ? client.run_in_groups(prepare, single)
-                              : client.run_in_groups(prepare, batch, kBatch);
+      const auto link = [&](std::uint32_t buffer) {
+        const Tag tag = work.page(buffer);
+        const BufferId id = corrected(handle.lookup_hint(tag), tag, static_cast<BufferId>(buffer));
+        return static_cast<std::uint32_t>(id);
+      };
+      if (work.load == Load::hint) {
+        client.run_in_groups(prepare, single);
+      } else if (work.load == Load::hint_batch) {
+        client.run_in_groups(prepare, batch, kBatch);
+      } else {
+        run_chain(
+            client, random, work.entries, [] {}, link);
+      }
     }
+  }
+
+  // A buffer manager's whole step. It starts with a hint where the map has them.
+  [[gnu::flatten]] static void run_steps(Handle& handle, const Workload& work, Random& random,
+                                         Client& client) {
+    Requests requests;
+    const auto prepare = [&] {
+      quiesce(handle);
+      work.draw(random, requests);
+    };
+    client.run_in_groups(prepare, [&, descriptors = work.descriptors](unsigned i) {
+      const Tag& tag = requests.tags[i];
+      const auto is_in = [&](BufferId id) {
+        const auto index = static_cast<std::uint32_t>(id);
+        return index < descriptors.size() &&
+               std::memcmp(&descriptors[index].tag, &tag, sizeof tag) == 0;
+      };
+      if constexpr (requires { handle.lookup_hint(tag); }) {
+        if (is_in(handle.lookup_hint(tag))) [[likely]] {
+          return true;
+        }
+      }
+      return is_in(handle.lookup(tag));
+    });
   }
 
   [[gnu::flatten]] static void run_dependent(Handle& handle, const Workload& work, Random random,
@@ -166,7 +219,7 @@ class Driver final : public Contender {
     run_chain(
         client, random, work.entries, [&] { quiesce(handle); },
         [&](std::uint32_t buffer) {
-          return static_cast<std::uint32_t>(handle.lookup(page_of(buffer)));
+          return static_cast<std::uint32_t>(handle.lookup(work.page(buffer)));
         });
   }
 
@@ -205,8 +258,8 @@ class Driver final : public Contender {
       const std::uint32_t victim = hand.next_victim();
       const auto buffer = static_cast<BufferId>(victim);
       const std::uint32_t generation = work.generations[victim]++;
-      const Tag old_page = page_of(victim, generation);
-      const Tag new_page = page_of(victim, generation + 1);
+      const Tag old_page = work.page(victim, generation);
+      const Tag new_page = work.page(victim, generation + 1);
       return handle.lookup(new_page) == BUFMAP_NONE && handle.erase(old_page) == buffer &&
              handle.insert(new_page, buffer) == BUFMAP_NONE;
     });

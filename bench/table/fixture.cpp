@@ -16,8 +16,8 @@ namespace {
 // Makes untimed changes to a table, a few thousand at a time. finish() makes the last of them.
 class Changes {
  public:
-  Changes(Contender& contender, std::uint32_t* generations)
-      : contender_(contender), generations_(generations) {}
+  Changes(Contender& contender, std::uint32_t* generations, Blocks blocks)
+      : contender_(contender), generations_(generations), blocks_(blocks) {}
 
   void insert(std::uint32_t buffer) {
     calls_.push_back({page(buffer), static_cast<BufferId>(buffer), BUFMAP_NONE, Op::insert});
@@ -40,7 +40,7 @@ class Changes {
   }
 
  private:
-  Tag page(std::uint32_t buffer) const { return page_of(buffer, generations_[buffer]); }
+  Tag page(std::uint32_t buffer) const { return page_of(buffer, generations_[buffer], blocks_); }
 
   void flush() {
     if (contender_.apply(calls_) != nullptr) {
@@ -52,6 +52,7 @@ class Changes {
 
   Contender& contender_;
   std::uint32_t* generations_;
+  Blocks blocks_;
   std::vector<Call> calls_;
   bool changed_ = false;
 };
@@ -77,8 +78,11 @@ void Fixture::measure(const ContenderSpec& spec, Load load, Round& round) {
   if (load == Load::zipf && zipf_.empty()) {
     zipf_ = zipf_sequence(entries_);
   }
-  const Workload work{load, entries_, full.generations(), zipf_, 0};
-  Changes restore(*full.contender, work.generations);
+  Workload work{load, entries_, full.generations(), zipf_, 0, settings_.blocks};
+  if (load == Load::step) {
+    work.descriptors = descriptors();
+  }
+  Changes restore(*full.contender, work.generations, work.blocks);
   for (std::uint32_t buffer = 0, stable = work.stable(); buffer < stable; ++buffer) {
     if (work.generations[buffer] != 0) {
       restore.replace(buffer, 0);
@@ -145,8 +149,22 @@ Fixture::FullTable& Fixture::table(const ContenderSpec& spec) {
   return *kept;
 }
 
+std::span<const BufferDescriptor> Fixture::descriptors() {
+  if (!descriptors_) {
+    descriptors_.emplace(entries_ * sizeof(BufferDescriptor), settings_.memory);
+    for (std::uint32_t buffer = 0; buffer < entries_; ++buffer) {
+      static_cast<BufferDescriptor*>(descriptors_->data())[buffer].tag =
+          page_of(buffer, 0, settings_.blocks);
+    }
+    if (settings_.huge_pages) {
+      collapse_into_huge_pages();
+    }
+  }
+  return {static_cast<const BufferDescriptor*>(descriptors_->data()), entries_};
+}
+
 void Fixture::fill(FullTable& table) const {
-  Changes changes(*table.contender, table.generations());
+  Changes changes(*table.contender, table.generations(), settings_.blocks);
   for (std::uint32_t buffer = 0; buffer < entries_; ++buffer) {
     changes.insert(buffer);
   }
@@ -156,7 +174,7 @@ void Fixture::fill(FullTable& table) const {
 // Replaces every entry ten times, each time in another order. The last pass restores the pages.
 void Fixture::age(FullTable& table) const {
   constexpr std::uint32_t kPasses = 10;
-  Changes changes(*table.contender, table.generations());
+  Changes changes(*table.contender, table.generations(), settings_.blocks);
   std::vector<std::uint32_t> order(entries_);
   std::iota(order.begin(), order.end(), 0);
   for (std::uint32_t pass = 1; pass <= kPasses && !interrupted(); ++pass) {

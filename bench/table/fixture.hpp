@@ -15,6 +15,7 @@ struct TableSettings {
   std::vector<const ContenderSpec*> contenders;
   unsigned max_clients = 0;
   bool aged = false;
+  Blocks blocks = Blocks::scattered;
   bool huge_pages = false;
   Mapping::Kind memory = Mapping::Kind::small_pages;
 };
@@ -39,6 +40,7 @@ class Fixture {
   };
 
   FullTable& table(const ContenderSpec& spec);
+  std::span<const BufferDescriptor> descriptors();
   void fill(FullTable& table) const;
   void age(FullTable& table) const;
 
@@ -46,7 +48,7 @@ class Fixture {
   const TableSettings& settings_;
   std::map<const ContenderSpec*, std::unique_ptr<FullTable>> tables_;
   std::vector<std::uint32_t> zipf_;
-  std::optional<Mapping> floor_;
+  std::optional<Mapping> floor_, descriptors_;
 };
 
 }  // namespace bufmap::bench

@@ -34,12 +34,13 @@ std::vector<const ContenderSpec*> built_contenders() {
   };
 }
 
-TableSettings choose_settings(Suite& suite, bool aged, bool huge_pages) {
+TableSettings choose_settings(Suite& suite, bool aged, Blocks blocks, bool huge_pages) {
   const std::vector<unsigned> clients = suite.sweep();
   TableSettings settings{
       .contenders = built_contenders(),
       .max_clients = std::max(*std::max_element(clients.begin(), clients.end()), 256U),
       .aged = aged,
+      .blocks = blocks,
       .huge_pages = huge_pages,
       .memory = huge_pages ? Mapping::Kind::huge_pages : Mapping::Kind::small_pages};
   if (suite.processes()) {
@@ -70,21 +71,25 @@ void table_suite(Suite& suite) {
   std::vector<unsigned> sizes = {16 << 10, 1 << 20};
   std::vector<std::string> traces = {"read_write"};
   std::string pages = "small";
-  bool aged = false;
+  std::string blocks = "scattered";
+  bool aged = true;
   Options& options = suite.options();
   options.texts("--loads", loads, "The synthetic loads; all by default", load_names());
   options.numbers("--sizes", sizes, "The entries in each table, such as 16K,1M,16M", 64, 1 << 28);
   options.texts("--traces", traces,
                 "Traces to replay: files, or select_only, read_write and ddl. Giving only one of "
                 "--traces and --loads leaves the other out");
-  options.flag("--aged", aged, "First replace every entry of each table ten times over");
+  options.flag("--aged,!--fresh", aged,
+               "First replace every entry ten times over, as by default, or do not");
+  options.text("--blocks", blocks, "Which blocks the tables hold", {"scattered", "runs"});
   options.text("--pages", pages, "The page size of every table", {"small", "huge"});
   suite.parse();
   if (options.given("--loads") != options.given("--traces")) {
     (options.given("--loads") ? traces : loads).clear();
   }
 
-  const TableSettings settings = choose_settings(suite, aged, pages == "huge");
+  const TableSettings settings = choose_settings(
+      suite, aged, blocks == "runs" ? Blocks::runs : Blocks::scattered, pages == "huge");
   Cached<Fixture, std::uint32_t> fixture;
   // A large machine's caches can hold the table of 1M entries.
   constexpr std::size_t kPastCaches = 16 << 20;
@@ -111,7 +116,7 @@ int main(int argc, char** argv) {
   }
   description +=
       "\nand in single loads: floor (dependent), bufmap_single (batch), "
-      "bufmap_exact (hint), bufmap_idle (idle)";
+      "bufmap_exact (hints), bufmap_idle (idle)";
   return bufmap::bench::run_suite(argc, argv, "table", description.c_str(),
                                   bufmap::bench::table_suite);
 }

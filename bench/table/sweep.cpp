@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <stdexcept>
 #include <string_view>
 
@@ -19,7 +20,9 @@ struct LoadInfo {
 };
 
 // Those that change the table come last, so that the others find it as it was built.
-constexpr std::array<LoadInfo, 11> kLoads = {{
+constexpr std::array<LoadInfo, 13> kLoads = {{
+    {"step", Load::step, false, "steps/s",
+     "A buffer manager's whole step: find a random page's id, and check its descriptor's tag."},
     {"uniform", Load::uniform, true, "lookups/s", "Independent hits on random entries."},
     {"dependent", Load::dependent, true, "lookups/s",
      "Hits whose tag depends on the answer before. The floor is one random cache-line read, in "
@@ -30,6 +33,8 @@ constexpr std::array<LoadInfo, 11> kLoads = {{
     {"batch", Load::batch, false, "lookups/s",
      "Uniform hits in batches of 64, beside bufmap's single lookups. Latency is a batch's."},
     {"hint", Load::hint, false, "lookups/s", "Uniform hits by hint, beside the exact lookup."},
+    {"hint_dependent", Load::hint_dependent, false, "lookups/s",
+     "Dependent hits by hint, beside the exact lookup."},
     {"hint_batch", Load::hint_batch, false, "lookups/s",
      "Uniform hits by hint in batches of 64, beside exact batches. Latency is a batch's."},
     {"mixed", Load::mixed, false, "accesses/s", "Nine hits to each replacement, at random."},
@@ -42,6 +47,20 @@ constexpr std::array<LoadInfo, 11> kLoads = {{
 // Roughly, on the Xeon machine of docs/benchmarks.md.
 constexpr double kSecondsPerInsert = 5e-7;
 constexpr double kSecondsPerClient = 1e-4;  // To start it, and to collect its report.
+
+// The load that makes a hint load's requests by exact lookups.
+std::optional<Load> exact_form(Load load) {
+  switch (load) {
+    case Load::hint:
+      return Load::uniform;
+    case Load::hint_dependent:
+      return Load::dependent;
+    case Load::hint_batch:
+      return Load::batch;
+    default:
+      return std::nullopt;
+  }
+}
 
 std::string size_name(std::uint32_t entries) {
   if (entries % (1 << 20) == 0) {
@@ -88,7 +107,8 @@ void add_sweep(Suite& suite, const TableSettings& settings, Cached<Fixture, std:
       const bool quoted = clients <= 2 || clients == usable_cpus();
       const bool batched = info.load == Load::batch || info.load == Load::hint_batch;
       const Experiment experiment{.name = std::string(info.name) + " " + size_name(entries) +
-                                          (settings.aged ? " aged" : ""),
+                                          (settings.aged ? " aged" : "") +
+                                          (settings.blocks == Blocks::runs ? " runs" : ""),
                                   .description = info.description,
                                   .unit = info.unit,
                                   .seconds = quoted ? 0.032 : 0.02,
@@ -108,9 +128,9 @@ void add_sweep(Suite& suite, const TableSettings& settings, Cached<Fixture, std:
         }
         continue;
       }
-      if (info.load == Load::hint || info.load == Load::hint_batch) {
+      if (const std::optional<Load> exact = exact_form(info.load)) {
         add(kBufmap.name, Role::ours, kBufmap, info.load);
-        add("bufmap_exact", Role::reference, kBufmap, batched ? Load::batch : Load::uniform);
+        add("bufmap_exact", Role::reference, kBufmap, *exact);
         continue;
       }
       for (const ContenderSpec* spec : settings.contenders) {

@@ -6,10 +6,10 @@ namespace bufmap::bench {
 namespace {
 
 template <class Pick>
-void draw_hits(Requests& requests, Pick pick) noexcept {
+void draw_hits(Blocks blocks, Requests& requests, Pick pick) noexcept {
   for (unsigned i = 0; i < kGroup; ++i) {
     const std::uint32_t buffer = pick(i);
-    requests.tags[i] = page_of(buffer);
+    requests.tags[i] = page_of(buffer, 0, blocks);
     requests.answers[i] = static_cast<BufferId>(buffer);
   }
 }
@@ -26,15 +26,16 @@ void Workload::draw(Random& source, Requests& requests) const noexcept {
     case Load::unbatched:
     case Load::hint:
     case Load::hint_batch:
-      draw_hits(requests, [&](unsigned) { return random.below(bound); });
+    case Load::step:
+      draw_hits(blocks, requests, [&](unsigned) { return random.below(bound); });
       break;
     case Load::zipf: {
       const auto* run = &zipf[random.below(static_cast<std::uint32_t>(zipf.size() - kGroup))];
-      draw_hits(requests, [run](unsigned i) { return run[i]; });
+      draw_hits(blocks, requests, [run](unsigned i) { return run[i]; });
       break;
     }
     case Load::hot:  // The tag changes each round, so that no table is judged by one lucky slot.
-      draw_hits(requests, [hot = Random(seed).below(bound)](unsigned) { return hot; });
+      draw_hits(blocks, requests, [hot = Random(seed).below(bound)](unsigned) { return hot; });
       break;
     case Load::misses:
       for (unsigned i = 0; i < kGroup; ++i) {
@@ -43,12 +44,13 @@ void Workload::draw(Random& source, Requests& requests) const noexcept {
       }
       break;
     case Load::mixed:
-      draw_hits(requests, [&](unsigned) { return random.below(bound); });
+      draw_hits(blocks, requests, [&](unsigned) { return random.below(bound); });
       for (BufferId& answer : requests.answers) {
         answer = random.below(10) == 0 ? BUFMAP_NONE : answer;
       }
       break;
-    case Load::dependent:  // These two derive each request from the one before.
+    case Load::dependent:  // These three derive each request from the one before.
+    case Load::hint_dependent:
     case Load::churn:
       break;
   }

@@ -23,7 +23,9 @@ enum class Load {
   batch,
   unbatched,
   hint,
+  hint_dependent,
   hint_batch,
+  step,
   mixed,
   churn
 };
@@ -33,13 +35,23 @@ inline constexpr unsigned kBatch = 64;
 inline constexpr unsigned kBatchesPerGroup = 7;
 static_assert(kBatch * kBatchesPerGroup <= kGroup);
 
+// Which blocks of its eight relations a table holds. Runs flatter a hash that spreads consecutive
+// numbers evenly, so they are not the default.
+enum class Blocks { scattered, runs };
+
 // The page that a buffer holds once it has been replaced `generation` times. It is computed, since
-// an array of tags would compete with the table for the cache. The blocks are scrambled, since a
-// multiplicative hash spreads consecutive ones more evenly than any real working set.
-inline Tag page_of(std::uint32_t buffer, std::uint32_t generation = 0) noexcept {
+// an array of tags would compete with the table for the cache.
+inline Tag page_of(std::uint32_t buffer, std::uint32_t generation = 0,
+                   Blocks blocks = Blocks::scattered) noexcept {
   const std::uint32_t product = buffer * 0x9E3779B1;
-  return {1663, 5, 16384 + generation * 8 + buffer % 8, 0, product ^ product >> 15};
+  return {1663, 5, 16384 + generation * 8 + buffer % 8, 0,
+          blocks == Blocks::runs ? buffer / 8 : product ^ product >> 15};
 }
+
+// A buffer's descriptor takes a line, as PostgreSQL's does.
+struct alignas(64) BufferDescriptor {
+  Tag tag;
+};
 
 // One client's next kGroup requests.
 struct Requests {
@@ -47,8 +59,12 @@ struct Requests {
   BufferId answers[kGroup];
 };
 
-// One round's work on a table that maps page_of(b, generations[b]) to b, for b below `entries`.
+// One round's work on a table that maps page(b, generations[b]) to b, for b below `entries`.
 struct Workload {
+  Tag page(std::uint32_t buffer, std::uint32_t generation = 0) const noexcept {
+    return page_of(buffer, generation, blocks);
+  }
+
   // The buffers below this keep their first page, and are the ones that lookups ask for.
   std::uint32_t stable() const noexcept {
     return load == Load::churn ? 0 : (load == Load::mixed ? entries / 2 : entries);
@@ -62,6 +78,8 @@ struct Workload {
   std::uint32_t* generations;
   std::span<const std::uint32_t> zipf;
   std::uint64_t seed;
+  Blocks blocks = Blocks::scattered;
+  std::span<const BufferDescriptor> descriptors{};  // For Load::step.
 };
 
 // A clock hand over one client's share of the buffers that are not stable.

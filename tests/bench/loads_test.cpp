@@ -13,9 +13,9 @@ namespace bufmap::bench {
 namespace {
 
 constexpr std::uint32_t kLoadEntries = 256;
-constexpr std::array kEveryLoad = {Load::uniform,   Load::dependent, Load::zipf,
-                                   Load::hot,       Load::misses,    Load::batch,
-                                   Load::unbatched, Load::mixed,     Load::churn};
+constexpr std::array kEveryLoad = {Load::uniform, Load::dependent, Load::zipf,      Load::hot,
+                                   Load::misses,  Load::batch,     Load::unbatched, Load::mixed,
+                                   Load::churn,   Load::step};
 
 struct PlainMap {
   explicit PlainMap(const Sizing& /*sizing*/) { latest = this; }

@@ -17,22 +17,24 @@ def contenders() -> dict[str, set[str]]:
 
 
 def test_every_load_runs_on_every_contender(run: Programs) -> None:
-    run.suite(f"table {BRIEF} --sizes 1K --clients 3 --aged "
-              "--loads uniform,dependent,zipf,hot,misses,batch,hint,hint_batch,mixed,churn,idle")
+    run.suite(f"table {BRIEF} --sizes 1K --clients 3 --loads step,uniform,dependent,zipf,hot,"
+              "misses,batch,hint,hint_dependent,hint_batch,mixed,churn,idle")
     found = contenders()
     everyone = found["uniform 1K aged"]
     assert everyone >= BUILT_IN
     assert all(found[f"{load} 1K aged"] == everyone
-               for load in ("zipf", "hot", "misses", "mixed", "churn"))
+               for load in ("step", "zipf", "hot", "misses", "mixed", "churn"))
     assert found["dependent 1K aged"] == everyone | {"floor"}
     assert found["batch 1K aged"] >= {"bufmap", "bufmap_single"}
-    assert found["hint 1K aged"] == found["hint_batch 1K aged"] == {"bufmap", "bufmap_exact"}
+    assert all(found[f"{load} 1K aged"] == {"bufmap", "bufmap_exact"}
+               for load in ("hint", "hint_dependent", "hint_batch"))
     assert found["idle 1K aged"] == {"bufmap_idle", "bufmap"}
 
 
 def test_processes_share_the_tables_that_allow_it(run: Programs) -> None:
-    run.suite(f"table {BRIEF} --sizes 1K --clients 3 --rounds 2 --loads churn --processes")
-    assert contenders() == {"churn 1K": BUILT_IN}
+    run.suite(f"table {BRIEF} --sizes 1K --clients 3 --rounds 2 --loads step,churn --processes "
+              "--fresh --blocks runs")
+    assert contenders() == {"step 1K runs": BUILT_IN, "churn 1K runs": BUILT_IN}
 
 
 def test_a_contender_is_left_out_past_its_limit_on_clients(run: Programs) -> None:

@@ -42,14 +42,20 @@ TEST_P(Traffic, LookupsWriteNothingAndTransferNothing) {
 }
 
 TEST_P(Traffic, TransfersPerInsertOrEraseDoNotGrowFrom16To256Clients) {
-  const Contender table = find_contender("churn", "bufmap", 1 << 16);
-  const Outcome few = simulate(machine(16), *table.make(16), {1 << 21});
-  const Outcome many = simulate(machine(256), *table.make(256), {1 << 21});
+  const Contender table = find_contender("churn", "bufmap", 1 << 17);
+  const Outcome few = simulate(machine(16), *table.make(16), {1 << 22});
+  const Outcome many = simulate(machine(256), *table.make(256), {1 << 22});
   EXPECT_GT(few.transfers(), 1);
-  // The 2% is for operations that meet in a bucket by chance. It shrinks as the table grows.
+  // The 2% is for operations that meet in a line by chance. It shrinks as the table grows.
   EXPECT_LE(many.transfers() / chance_of_another_core(256),
             1.02 * few.transfers() / chance_of_another_core(16));
   EXPECT_LT(many.hottest.at(0).transfers, 0.005) << many.hottest.at(0).name;
+}
+
+TEST_P(Traffic, NoLineIsHotWhenAllClientsLoadNeighbouringBlocks) {
+  const Outcome outcome = of("neighbours", "bufmap", 256, 1 << 20);
+  EXPECT_GT(outcome.transfers(), 1);
+  EXPECT_LT(outcome.hottest.at(0).transfers, 0.005) << outcome.hottest.at(0).name;
 }
 
 TEST_P(Traffic, ReadersOfTheScalableLockTransferNothing) {
