@@ -185,7 +185,7 @@ BUFMAP_INLINE bool Client<Design>::try_pin_seen(BufferId buffer, Word seen, cons
       pins_.try_pin_in_slot(buffer, key, mode, pin)) {
     return true;
   }
-  if ((seen & kSettled) == 0 && pool.descriptor(buffer).reads() >= pool.move_after) [[unlikely]] {
+  if (placement_.may_move(pool.descriptor(buffer), seen)) [[unlikely]] {
     buffer = placement_.try_move_home(buffer, key);
     if (!pool.descriptor(buffer).is_open_with(key, seen)) {
       return false;

@@ -8,7 +8,8 @@
 // chance each time that the policy ages it.
 //
 // A wrong prediction costs two page walks, and a move is not repaid if its page is soon evicted. So
-// a client that has just evicted neither predicts nor moves for its next few gets.
+// a client that has just evicted neither predicts nor moves for a while. Once several gets in a
+// hundred miss, it hardly ever does either.
 //
 // A move closes both buffers, so those who want either page wait and look again. It skips a page
 // that is in use, and itself waits for nothing.
@@ -32,6 +33,10 @@ class Placement {
   // tag.
   bool guess(const Tag& tag, const Key& key, BufferId& buffer, Word& seen) noexcept;
   BufferId claim_preferred(const Key& key) noexcept;
+  // Whether a page in the state `seen` is due for try_move_home().
+  BUFMAP_INLINE bool may_move(const Descriptor& descriptor, Word seen) const noexcept {
+    return (seen & kSettled) == 0 && pause_ == 0 && descriptor.reads() >= pool_.move_after;
+  }
   BufferId try_move_home(BufferId buffer, Key key) noexcept;
   // For a miss that is about to evict.
   void pause() noexcept { pause_ = pool_.prediction_pause; }
@@ -117,9 +122,6 @@ BUFMAP_INLINE BufferId Placement<Design>::claim_preferred(const Key& key) noexce
 template <class Design>
 [[gnu::noinline]] BufferId Placement<Design>::try_move_home(BufferId buffer, Key key) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  if (pause_ != 0 || !descriptor.holds(key)) {
-    return buffer;
-  }
   const Choices choices = pool_.choices(key);
   for (const bool insists : {false, true}) {
     for (const BufferId to : {choices.first(), choices.second()}) {

@@ -261,10 +261,10 @@ class Shared {
   }
 
   Config config;
-  BufferId buffers;                    // As it was created. Those from active() on are retired.
-  std::uint32_t hot_after;             // The count of reads that makes a page hot,
-  std::uint32_t move_after;            // and that which gives it a chance to move.
-  std::uint32_t prediction_pause = 8;  // The gets after an eviction that predict no frames.
+  BufferId buffers;                     // As it was created. Those from active() on are retired.
+  std::uint32_t hot_after;              // The count of reads that makes a page hot,
+  std::uint32_t move_after;             // and that which gives it a chance to move.
+  std::uint32_t prediction_pause = 64;  // The gets after an eviction that predict no frames.
   Header* header;
   Entry* descriptors;
   std::byte* pages;
