@@ -69,7 +69,9 @@ TEST_P(Traffic, ReadersOfTheCompactLockNeverRetry) {
 }
 
 TEST_P(Traffic, NoLineIsHotWhenEveryPageIsInThePool) {
-  const Outcome outcome = of("cached", "bufmap", 256, 400'000);
+  // Transfers grow as clients come back to pages, so the run has a fixed number of transactions.
+  const Outcome outcome =
+      simulate(machine(256), *find_contender("cached", "bufmap").make(256), {.operations = 5500});
   EXPECT_LT(outcome.hottest.at(0).transfers, 0.01) << outcome.hottest.at(0).name;
   EXPECT_LT(outcome.transfers(), 3);  // The leaf's descriptor and the heap page's.
 
