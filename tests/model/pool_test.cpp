@@ -41,6 +41,18 @@ TEST(PoolModel, AWriterExcludesReaders) {
       2);
 }
 
+// The first read makes the page hot, perhaps after the writer has pinned it. The second is in a
+// slot.
+TEST(PoolModel, AWriterExcludesTheReaderOfAPageThatHasJustBecomeHot) {
+  model::check(model::bounded(1, 1).reduced(), [] {
+    World world(1, kHotAtOnce);
+    world.read(0, 0);
+    ASSERT_EQ(world.stats().hot, 0U);
+    model::run({[&] { world.write(0, 0); }, [&] { world.read(1, 0), world.read(1, 0); }});
+    world.expect_nothing_lost();
+  });
+}
+
 TEST(PoolModel, AnUpgradeExcludesReadersAndADowngradeWriters) {
   search_cold_and_hot([](std::uint32_t hot_after) {
     World world(1, hot_after);
