@@ -136,9 +136,7 @@ Fixture::FullTable& Fixture::table(const ContenderSpec& spec) {
   const std::size_t before = resident_bytes();
   full->contender = spec.make({entries_, settings_.max_clients, settings_.memory});
   fill(*full);
-  if (settings_.aged) {
-    age(*full);
-  }
+  age(*full);
   const std::size_t placed = full->contender->placed_bytes();
   const std::size_t bytes = placed != 0 ? placed : std::max(resident_bytes(), before) - before;
   full->bytes_per_entry = static_cast<double>(bytes) / entries_;
@@ -171,16 +169,16 @@ void Fixture::fill(FullTable& table) const {
   changes.finish();
 }
 
-// Replaces every entry ten times, each time in another order. The last pass restores the pages.
+// Each pass replaces every entry, in another order. The last one restores the pages.
 void Fixture::age(FullTable& table) const {
-  constexpr std::uint32_t kPasses = 10;
+  const std::uint32_t passes = settings_.ageing_passes;
   Changes changes(*table.contender, table.generations(), settings_.blocks);
   std::vector<std::uint32_t> order(entries_);
   std::iota(order.begin(), order.end(), 0);
-  for (std::uint32_t pass = 1; pass <= kPasses && !interrupted(); ++pass) {
+  for (std::uint32_t pass = 1; pass <= passes && !interrupted(); ++pass) {
     std::shuffle(order.begin(), order.end(), std::mt19937_64(pass));
     for (const std::uint32_t buffer : order) {
-      changes.replace(buffer, pass % kPasses);
+      changes.replace(buffer, pass % passes);
     }
   }
   changes.finish();

@@ -14,7 +14,7 @@ inline constexpr std::size_t kMostBytesPerEntry = 128;  // In any contender.
 struct TableSettings {
   std::vector<const ContenderSpec*> contenders;
   unsigned max_clients = 0;
-  bool aged = false;
+  unsigned ageing_passes = 0;  // How often every entry is replaced first: never, or twice or more.
   Blocks blocks = Blocks::scattered;
   bool huge_pages = false;
   Mapping::Kind memory = Mapping::Kind::small_pages;

@@ -39,7 +39,7 @@ TableSettings choose_settings(Suite& suite, bool aged, Blocks blocks, bool huge_
   TableSettings settings{
       .contenders = built_contenders(),
       .max_clients = std::max(*std::max_element(clients.begin(), clients.end()), 256U),
-      .aged = aged,
+      .ageing_passes = aged ? (suite.quick() ? 2U : 10U) : 0U,
       .blocks = blocks,
       .huge_pages = huge_pages,
       .memory = huge_pages ? Mapping::Kind::huge_pages : Mapping::Kind::small_pages};

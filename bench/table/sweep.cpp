@@ -92,7 +92,8 @@ void add_sweep(Suite& suite, const TableSettings& settings, Cached<Fixture, std:
   };
   if (!loads.empty()) {
     suite.expect_set_up(kSecondsPerInsert * entries *
-                        static_cast<double>(settings.contenders.size()) * (settings.aged ? 21 : 1));
+                        static_cast<double>(settings.contenders.size()) *
+                        (1 + 2 * settings.ageing_passes));
   }
   for (const LoadInfo& info : kLoads) {
     if (std::find(loads.begin(), loads.end(), info.name) == loads.end()) {
@@ -107,7 +108,7 @@ void add_sweep(Suite& suite, const TableSettings& settings, Cached<Fixture, std:
       const bool quoted = clients <= 2 || clients == usable_cpus();
       const bool batched = info.load == Load::batch || info.load == Load::hint_batch;
       const Experiment experiment{.name = std::string(info.name) + " " + size_name(entries) +
-                                          (settings.aged ? " aged" : "") +
+                                          (settings.ageing_passes != 0 ? " aged" : "") +
                                           (settings.blocks == Blocks::runs ? " runs" : ""),
                                   .description = info.description,
                                   .unit = info.unit,

@@ -89,7 +89,7 @@ TEST(Loads, EachNoticesAWrongAnswer) {
 }
 
 TEST(Loads, AgeingReplacesEveryEntryTenTimes) {
-  const TableSettings settings{.contenders = {&kPlain}, .max_clients = 1, .aged = true};
+  const TableSettings settings{.contenders = {&kPlain}, .max_clients = 1, .ageing_passes = 10};
   Fixture fixture(kLoadEntries, settings);
   run_load(fixture, Load::uniform, 1);
   EXPECT_EQ(PlainMap::latest->erasures, 10 * kLoadEntries);
