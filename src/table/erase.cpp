@@ -22,8 +22,8 @@ BUFMAP_INLINE bool take(TableClient& client, const SearchResult& entry, State ta
     record.erases.cancel();
     return false;
   }
-  remove_hint(client.table.hints, place,
-              entry.state.buffer());  // While the erase is pending, recovery would do it.
+  // This precedes the commit, since recovery clears the word only while the erase is pending.
+  remove_hint(client.table.hints, place, entry.state.buffer());
   record.erases.commit();
   return true;
 }

@@ -35,8 +35,10 @@ BUFMAP_INLINE void clear_ways(HintSet& set, unsigned ways) noexcept {
 // Call it once `entry`, in `node`, has taken effect. A chained node must still be guarded.
 BUFMAP_INLINE void add_hint(const HintArray& hints, HintPlace place, Node node,
                             State entry) noexcept {
-  if (const unsigned empty = hints.fits(entry.buffer()) ? place.set->matches(0) : 0; empty != 0)
-      [[likely]] {
+  if (place.set == nullptr || !hints.fits(entry.buffer())) [[unlikely]] {
+    return;
+  }
+  if (const unsigned empty = place.set->matches(0); empty != 0) [[likely]] {
     const std::uint32_t word = hints.word(place, entry.buffer());
     place.set->words[first_node(empty)].store(word, relaxed);
     fence(seq_cst);  // Pairs with the fence in remove_hint().
@@ -48,7 +50,7 @@ BUFMAP_INLINE void add_hint(const HintArray& hints, HintPlace place, Node node,
 
 // Straight after the compare-and-swap that ended the mapping to `buffer`, this misses no word.
 BUFMAP_INLINE void remove_hint(const HintArray& hints, HintPlace place, BufferId buffer) noexcept {
-  if (hints.fits(buffer)) [[likely]] {
+  if (place.set != nullptr && hints.fits(buffer)) [[likely]] {
     fence_after_modify();  // Pairs with the fence in add_hint().
     clear_ways(*place.set, place.set->matches(hints.word(place, buffer)));
   }

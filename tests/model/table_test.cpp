@@ -43,13 +43,16 @@ void run_scripts(RecordedTable& table, const std::vector<Script>& scripts,
   model::run(threads);
 }
 
+// The fences of the hint array could hide an order that a table without one lacks, so both race.
 void race(const model::Search& search, unsigned filled, const std::vector<Script>& scripts) {
-  model::check(search, [&] {
-    RecordedTable table(memory, kOneBucket, filled);
-    run_scripts(table, scripts);
-    EXPECT_EQ(table.audit(), "");
-    EXPECT_EQ(table.stale_words(), 0U);
-  });
+  for (const bool bare : {false, true}) {
+    model::check(search, [&] {
+      RecordedTable table(memory, kOneBucket, filled, bare);
+      run_scripts(table, scripts);
+      EXPECT_EQ(table.audit(), "");
+      EXPECT_TRUE(bare || table.stale_words() == 0);
+    });
+  }
 }
 
 Script random_script(unsigned length) {

@@ -81,7 +81,7 @@ class HintArray {
     std::uint32_t fingerprint;
   };
 
-  HintArray() = default;  // No array. No id fits it.
+  HintArray() = default;
   // A block lies one set after the one before, and a little more. After a lap of the array that
   // comes to a golden fraction of a set, so that no stride between blocks keeps to a few sets.
   HintArray(std::byte* memory, std::size_t capacity) noexcept
