@@ -180,8 +180,8 @@ TEST(TableModel, AnEntryIsFoundWhileItMoves) {
 // The node that it left still looks chained while the mover is stalled.
 TEST(TableModel, AnEntryThatMovedAndWasErasedIsGone) {
   race(within(1, 3), kMiddle, {{erase(0)}, {erase(kTail)}, {lookup(kTail)}});
-  // Only key 2 has kMiddle's block number, so this lookup goes straight to the chain.
-  race(within(1, 3), kHead, {{erase(2)}, {erase(kMiddle)}, {lookup(kMiddle)}});
+  // Only key 1 has kTail's block number, so this lookup goes straight to the chain.
+  race(within(1, 4), kMiddle, {{erase(1)}, {erase(kTail)}, {lookup(kTail)}});
 }
 
 TEST(TableModel, AMoveLosesNoWriteToTheHead) {
