@@ -20,7 +20,7 @@ inline std::vector<Region> table_regions(Memory memory) {
   const Memory buckets = memory.first(hints_at).last(table.stats().buckets * stride);
   return {{"table header", memory.data(), sizeof(detail::TableHeader)},
           {"bucket", buckets.data(), buckets.size(), stride},
-          {"hint set", memory.data() + hints_at, memory.size() - hints_at, sizeof(detail::HintSet)},
+          {"hint set", memory.data() + hints_at, memory.size() - hints_at, sizeof(detail::WordSet)},
           {"table client slots", memory.data(), memory.size()}};
 }
 

@@ -26,7 +26,7 @@ BUFMAP_INLINE HintPlace fetch_hints(const HintArray& hints, const Tag& tag) noex
   return place;
 }
 
-BUFMAP_INLINE void clear_ways(HintSet& set, unsigned ways) noexcept {
+BUFMAP_INLINE void clear_ways(WordSet& set, unsigned ways) noexcept {
   for (; ways != 0; ways &= ways - 1) {
     set.words[first_node(ways)].store(0, relaxed);
   }

@@ -34,7 +34,7 @@ namespace bufmap::detail {
 
 // A full table fills half of the words. One entry in 33 then finds its set full, and with four ways
 // it would be one in ten.
-struct alignas(32) HintSet {
+struct alignas(32) WordSet {
   static constexpr unsigned kWays = 8;
 
   // Returns a bit for each way whose word equals `word` in all but its lowest `ignored` bits.
@@ -77,7 +77,7 @@ class HintArray {
 
   // Where a tag's word belongs. Only the fingerprint's bits above the id count.
   struct Place {
-    HintSet* set;
+    WordSet* set;
     std::uint32_t fingerprint;
   };
 
@@ -85,8 +85,8 @@ class HintArray {
   // A block lies one set after the one before, and a little more. After a lap of the array that
   // comes to a golden fraction of a set, so that no stride between blocks keeps to a few sets.
   HintArray(std::byte* memory, std::size_t capacity) noexcept
-      : sets_(reinterpret_cast<HintSet*>(memory)),
-        count_(bytes(capacity) / sizeof(HintSet)),
+      : sets_(reinterpret_cast<WordSet*>(memory)),
+        count_(bytes(capacity) / sizeof(WordSet)),
         stride_(static_cast<std::uint32_t>((UINT32_MAX + kGolden / count_) / count_) | 1),
         id_bits_(static_cast<unsigned>(std::bit_width(capacity))),
         id_mask_((1U << id_bits_) - 1) {}
@@ -123,7 +123,7 @@ class HintArray {
  private:
   static constexpr std::uint32_t kGolden = 0x9E3779B9;
 
-  HintSet* sets_ = nullptr;
+  WordSet* sets_ = nullptr;
   std::size_t count_ = 0;
   std::uint32_t stride_ = 0;
   unsigned id_bits_ = 0;
