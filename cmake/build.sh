@@ -59,7 +59,7 @@ need_everything() {
   need_toolchain
   # shellcheck disable=SC2046 # One package a word.
   need relacy-dev python3-pytest libbenchmark-dev nlohmann-json3-dev libarchive-dev libicu-dev \
-    python3-matplotlib valgrind \
+    zlib1g-dev python3-matplotlib valgrind \
     $(find bench -name packages -exec sed 's/#.*//; /postgresql/d' {} +)
 }
 

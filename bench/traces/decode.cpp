@@ -4,6 +4,7 @@
 
 #include <archive.h>
 #include <unicode/ucnv.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -21,6 +22,32 @@ void check_length(std::size_t bytes, std::size_t max_bytes) {
   if (bytes > max_bytes) {
     throw TraceError("the trace is longer than the limit of " + std::to_string(max_bytes) +
                      " bytes");
+  }
+}
+
+constexpr char kDamaged[] = "the compressed data is cut short or damaged";
+
+// libarchive skips the checksum that ends each piece of a gzip file, and zlib does not.
+void verify_gzip(std::string_view bytes) {
+  z_stream stream{};
+  stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  constexpr int kGzipWindow = MAX_WBITS + 16;
+  int result = inflateInit2(&stream, kGzipWindow);
+  for (std::array<Bytef, 1 << 16> discarded; result == Z_OK;) {
+    stream.next_out = discarded.data();
+    stream.avail_out = discarded.size();
+    result = inflate(&stream, Z_NO_FLUSH);
+    // Only the zeros that pad a file may follow its last piece.
+    if (result == Z_STREAM_END &&
+        bytes.find_first_not_of('\0', bytes.size() - stream.avail_in) != std::string_view::npos) {
+      result = inflateReset(&stream);
+    }
+  }
+  const std::string cause = stream.msg != nullptr ? stream.msg : zError(result);
+  inflateEnd(&stream);
+  if (result != Z_STREAM_END) {
+    throw TraceError(kDamaged + (": " + cause));
   }
 }
 
@@ -52,8 +79,7 @@ std::string decompress(std::string_view bytes, std::size_t max_bytes) {
   const auto checked = [&](la_ssize_t result) {
     if (result < 0) {
       const char* cause = archive_error_string(reader.get());
-      throw TraceError("the compressed data is cut short or damaged" +
-                       (cause != nullptr ? std::string(": ") + cause : ""));
+      throw TraceError(kDamaged + (cause != nullptr ? std::string(": ") + cause : ""));
     }
     return static_cast<std::size_t>(result);
   };
@@ -68,6 +94,11 @@ std::string decompress(std::string_view bytes, std::size_t max_bytes) {
              checked(archive_read_data(reader.get(), chunk.data(), chunk.size()))) {
     check_length(plain.size() + count, max_bytes);
     plain.append(chunk.data(), count);
+  }
+  // The last filter is the file itself, and the one before it is the outermost compression.
+  if (const int outer = archive_filter_count(reader.get()) - 2;
+      outer >= 0 && archive_filter_code(reader.get(), outer) == ARCHIVE_FILTER_GZIP) {
+    verify_gzip(bytes);
   }
   return plain;
 }

@@ -91,9 +91,21 @@ TEST(Trace, MayBeCompressedInPiecesButNotCutShort) {
   }
 }
 
-// libarchive does not read gzip's checksum, and writes none for zstd.
+TEST(Trace, EachPieceOfAGzipFileMustMatchItsChecksum) {
+  const std::string first = compressed(kTraceText.substr(0, 80), "gzip");
+  const std::string whole = first + compressed(kTraceText.substr(80), "gzip");
+  EXPECT_EQ(parse_trace(whole + std::string(512, '\0')).size(), 3U);
+  for (const std::size_t end : {first.size(), whole.size()}) {
+    std::string damaged = whole;
+    damaged[end - 8] ^= 1;  // A piece ends with its checksum and its length.
+    EXPECT_EQ(error_of([&] { parse_trace(damaged); }),
+              "the compressed data is cut short or damaged: incorrect data check");
+  }
+}
+
+// libarchive writes no checksum for zstd.
 TEST(Trace, DamageThatAChecksumShowsIsRefused) {
-  for (const char* filter : {"bzip2", "xz"}) {
+  for (const char* filter : {"gzip", "bzip2", "xz"}) {
     std::string damaged = compressed(kTraceText, filter);
     damaged[damaged.size() / 2] ^= 1;
     const std::string error = error_of([&] { parse_trace(damaged); });

@@ -8,7 +8,7 @@ add_executable(fuzz_segment EXCLUDE_FROM_ALL segment_fuzzer.cpp)
 add_executable(fuzz_trace EXCLUDE_FROM_ALL trace_fuzzer.cpp
   ${traces}/columns.cpp ${traces}/csv.cpp ${traces}/decode.cpp ${traces}/references.cpp
   ${traces}/trace.cpp)
-target_link_libraries(fuzz_trace PRIVATE archive icuuc)
+target_link_libraries(fuzz_trace PRIVATE archive icuuc z)
 
 foreach(target fuzz_segment fuzz_trace)
   bufmap_own_target(${target})
