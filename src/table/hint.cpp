@@ -100,11 +100,10 @@ void lookup_hint_batch(const TableView& table, const Tag* tags, std::size_t coun
         prefetch_in_bulk(places[i].set);
       }
       for (std::size_t i = 0; i < size; ++i) {
-        if (const unsigned ways = table.hints.candidates(places[i]); is_one_node(ways)) [[likely]] {
-          buffers[i] = table.hints.buffer(places[i], first_node(ways));
-        } else {
+        buffers[i] = hint_from_array(table.hints, places[i], [&] {
           leave_to_bucket(i);
-        }
+          return BUFMAP_NONE;
+        });
       }
     } else {
       for (std::size_t i = 0; i < size; ++i) {

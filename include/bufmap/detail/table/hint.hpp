@@ -25,6 +25,16 @@
 
 namespace bufmap::detail {
 
+// Answers from the tag's set in the hint array, or else returns otherwise().
+template <class Otherwise>
+BUFMAP_INLINE std::int32_t hint_from_array(const HintArray& hints, HintArray::Place place,
+                                           Otherwise otherwise) noexcept {
+  if (const unsigned ways = hints.candidates(place); is_one_node(ways)) [[likely]] {
+    return hints.buffer(place, first_node(ways));
+  }
+  return otherwise();
+}
+
 // Answers from the bucket's first 64 bytes, or else returns otherwise(). Every instruction here
 // counts, because their number limits how many lookups' cache misses a processor overlaps.
 template <class Otherwise>
@@ -59,13 +69,11 @@ BUFMAP_INLINE std::int32_t hint_from_bucket(const TableView& table, const Tag& t
 BUFMAP_API std::int32_t hint_from_bucket(const TableView& table, const Tag& tag) noexcept;
 
 BUFMAP_INLINE std::int32_t lookup_hint(const TableView& table, const Tag& tag) noexcept {
+  const auto ask_bucket = [&] { return hint_from_bucket(table, tag); };
   if (table.hints.exists()) [[likely]] {
-    const HintArray::Place place = table.hints.place(tag);
-    if (const unsigned ways = table.hints.candidates(place); is_one_node(ways)) [[likely]] {
-      return table.hints.buffer(place, first_node(ways));
-    }
+    return hint_from_array(table.hints, table.hints.place(tag), ask_bucket);
   }
-  return hint_from_bucket(table, tag);
+  return ask_bucket();
 }
 
 BUFMAP_API void lookup_hint_batch(const TableView& table, const Tag* tags, std::size_t count,
