@@ -65,7 +65,7 @@ add_subdirectory(harness)
 
 # A folder is named after its component. A suite has the name that it gives to bufmap_add_suite.
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
-list(REMOVE_ITEM lists ${CMAKE_CURRENT_SOURCE_DIR}/harness/CMakeLists.txt)
+list(FILTER lists EXCLUDE REGEX "/(harness|observer)/CMakeLists.txt$")
 foreach(list IN LISTS lists)
   get_filename_component(folder ${list} DIRECTORY)
   file(READ ${list} text)

@@ -21,7 +21,7 @@ target_precompile_headers(test_headers PRIVATE <gtest/gtest.h> <filesystem> <ran
 
 # bufmap_add_test(<target> LABEL <ctest label> SOURCES <file>... [LIBRARIES <target>...] [OBSERVED])
 #
-# OBSERVED links the build of the core whose every atomic step goes through src/os/observer.hpp.
+# OBSERVED links the build of the core whose every atomic step goes through bench/observer.
 function(bufmap_add_test target)
   cmake_parse_arguments(PARSE_ARGV 1 arg OBSERVED LABEL "SOURCES;LIBRARIES")
   add_executable(${target} ${arg_SOURCES})

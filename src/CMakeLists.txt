@@ -1,17 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS os/*.cpp memory/*.cpp sync/*.cpp table/*.cpp storage/*.cpp
   pool/*.cpp slru/*.cpp procarray/*.cpp c_api/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/os/observer\\.cpp$")
 
 bufmap_core_library(bufmap ${sources})
 add_library(bufmap::bufmap ALIAS bufmap)
-
-# The same source with the seam open, for the checkers and the cache model. Never installed.
-if(BUFMAP_BUILD_TESTS OR BUFMAP_BUILD_BENCH)
-  bufmap_core_library(bufmap_observed STATIC EXCLUDE_FROM_ALL ${sources} os/observer.cpp)
-  target_compile_definitions(bufmap_observed PUBLIC BUFMAP_OBSERVED)
-  target_compile_options(bufmap_observed PRIVATE -frtti)  # Observers derive from a class in it.
-  target_include_directories(bufmap_observed PUBLIC ${PROJECT_SOURCE_DIR}/src)
-endif()
 
 # For the benchmarks that call functions which a shared library hides. Never installed.
 if(BUILD_SHARED_LIBS AND BUFMAP_BUILD_BENCH)

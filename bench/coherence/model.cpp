@@ -2,7 +2,7 @@
 
 #include "coherence/caches.hpp"
 #include "harness/random.hpp"
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 
 #include <algorithm>
 #include <cstring>

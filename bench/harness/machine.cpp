@@ -2,7 +2,7 @@
 
 #include "harness/defaults.hpp"
 #include "harness/memory.hpp"
-#include "os/cgroup.hpp"
+#include "memory/cgroup.hpp"
 #include "os/procfs.hpp"
 
 #include <bufmap/numa.hpp>

@@ -1,6 +1,6 @@
 #include "harness/memory.hpp"
 
-#include "os/mapping.hpp"
+#include "memory/mapping.hpp"
 
 namespace bufmap::bench {
 

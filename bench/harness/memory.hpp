@@ -1,7 +1,7 @@
 // Memory for the structures that a suite measures.
 #pragma once
 
-#include <bufmap/detail/os/mapping.hpp>
+#include <bufmap/detail/memory/mapping.hpp>
 #include <bufmap/memory.hpp>
 
 #include <cstddef>

@@ -1,6 +1,6 @@
 #include "harness/pages.hpp"
 
-#include "os/mapping.hpp"
+#include "memory/mapping.hpp"
 #include "os/procfs.hpp"
 
 #include <malloc.h>

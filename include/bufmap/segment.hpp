@@ -3,8 +3,8 @@
 #pragma once
 
 #include <bufmap/c/segment.h>
+#include <bufmap/detail/memory/mapping.hpp>
 #include <bufmap/detail/memory/recipe.hpp>
-#include <bufmap/detail/os/mapping.hpp>
 #include <bufmap/detail/os/private_memory.hpp>
 #include <bufmap/memory.hpp>
 

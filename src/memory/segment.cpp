@@ -1,10 +1,10 @@
 #include <bufmap/segment.hpp>
 
+#include "memory/mapping.hpp"
 #include "memory/region_directory.hpp"
 #include "memory/segment_file.hpp"
 #include "memory/segment_use.hpp"
 #include "os/errors.hpp"
-#include "os/mapping.hpp"
 
 namespace bufmap {
 namespace {

@@ -15,8 +15,8 @@
 #include <climits>
 #include <cstring>
 
+#include "memory/cgroup.hpp"
 #include "memory/region_directory.hpp"
-#include "os/cgroup.hpp"
 #include "os/errors.hpp"
 #include "os/file.hpp"
 

@@ -9,8 +9,8 @@
 
 #include <utility>
 
+#include "memory/mapping.hpp"
 #include "os/file.hpp"
-#include "os/mapping.hpp"
 
 namespace bufmap::detail {
 

@@ -12,7 +12,7 @@
 // containers fake. The record changes only under the FileLock.
 #pragma once
 
-#include <bufmap/detail/os/mapping.hpp>
+#include <bufmap/detail/memory/mapping.hpp>
 #include <bufmap/detail/os/private_memory.hpp>
 
 #include <climits>

@@ -12,7 +12,7 @@
 #include <bit>
 #include <cerrno>
 
-#include "os/mapping.hpp"
+#include "memory/mapping.hpp"
 
 namespace bufmap::numa {
 namespace {

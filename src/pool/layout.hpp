@@ -18,11 +18,11 @@
 #include <cstdint>
 
 #include "memory/cache_identity.hpp"
-#include "os/page_size.hpp"
 #include "pool/client_record.hpp"
 #include "pool/io_state.hpp"
 #include "pool/move_gate.hpp"
 #include "pool/replacement.hpp"
+#include "storage/page_size.hpp"
 
 namespace bufmap::detail::pool {
 

@@ -6,8 +6,8 @@
 // count. So outside a resize, a buffer is free and retired exactly if it is not active.
 #include <chrono>
 
+#include "memory/mapping.hpp"
 #include "os/errors.hpp"
-#include "os/mapping.hpp"
 #include "pool/instance.hpp"
 
 namespace bufmap::detail {

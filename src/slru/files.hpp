@@ -11,7 +11,7 @@
 #include <span>
 #include <utility>
 
-#include "os/data_directory.hpp"
+#include "storage/data_directory.hpp"
 
 namespace bufmap::detail {
 

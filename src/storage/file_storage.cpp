@@ -6,8 +6,8 @@
 #include <limits>
 #include <optional>
 
-#include "os/page_size.hpp"
 #include "storage/extensions.hpp"
+#include "storage/page_size.hpp"
 
 namespace bufmap {
 namespace detail {

@@ -10,7 +10,7 @@
 #include <limits>
 #include <utility>
 
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 
 namespace bufmap::test {
 

@@ -1,6 +1,6 @@
 // Reading the limits of cgroups, from files that stand in for the kernel's. Real limits are tried
 // in tests/guest.
-#include "os/cgroup.hpp"
+#include "memory/cgroup.hpp"
 
 #include <bufmap/segment.hpp>
 

@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "memory/mapping.hpp"
 #include "memory/scratch_name.hpp"
-#include "os/mapping.hpp"
 #include "support/files.hpp"
 #include "support/printers.hpp"
 

@@ -1,7 +1,7 @@
 // A real process that is killed or frozen just before one of the library's atomic steps.
 #pragma once
 
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 #include "support/clients.hpp"
 
 namespace bufmap::test {

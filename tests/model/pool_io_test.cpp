@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "model/checker.hpp"
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 #include "pool/instance.hpp"
 #include "support/clients.hpp"
 #include "support/printers.hpp"

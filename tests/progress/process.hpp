@@ -15,7 +15,7 @@
 #include <limits>
 #include <vector>
 
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 
 namespace bufmap::test {
 

@@ -1,7 +1,7 @@
 // What each operation costs in stores and locked instructions, counted at the seam.
 #include <algorithm>
 
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 #include "support/clients.hpp"
 #include "table/fixture.hpp"
 

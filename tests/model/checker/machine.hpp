@@ -8,7 +8,7 @@
 #include "model/checker.hpp"
 #include "model/checker/choices.hpp"
 #include "model/checker/trace.hpp"
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 
 namespace bufmap::test::model {
 

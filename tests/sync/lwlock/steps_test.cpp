@@ -5,7 +5,7 @@
 #include <set>
 
 #include "mixed_calls.hpp"
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 #include "subjects.hpp"
 #include "support/clients.hpp"
 #include "support/scale.hpp"

@@ -1,4 +1,4 @@
-#include "os/cgroup.hpp"
+#include "memory/cgroup.hpp"
 
 #include <algorithm>
 #include <climits>

@@ -5,7 +5,7 @@
 #include "os/errors.hpp"
 #include "os/file.hpp"
 #include "os/file_lock.hpp"
-#include "os/page_size.hpp"
+#include "storage/page_size.hpp"
 
 namespace bufmap::detail {
 namespace {

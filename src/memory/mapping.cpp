@@ -1,4 +1,4 @@
-#include "os/mapping.hpp"
+#include "memory/mapping.hpp"
 
 #include <bufmap/detail/os/cpu.hpp>
 
@@ -18,7 +18,7 @@
 #include <optional>
 #include <string_view>
 
-#include "os/cgroup.hpp"
+#include "memory/cgroup.hpp"
 #include "os/errors.hpp"
 #include "os/mix.hpp"
 #include "os/procfs.hpp"

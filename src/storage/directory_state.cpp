@@ -1,4 +1,4 @@
-#include "os/directory_state.hpp"
+#include "storage/directory_state.hpp"
 
 #include <bufmap/detail/os/stamp.hpp>
 

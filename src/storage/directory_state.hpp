@@ -5,14 +5,14 @@
 // damaged or another directory's. Opening and claiming happen under the directory's FileLock.
 #pragma once
 
-#include <bufmap/detail/os/mapping.hpp>
+#include <bufmap/detail/memory/mapping.hpp>
 
 #include <atomic>
 #include <cstdint>
 
-#include "os/file_id.hpp"
 #include "os/file_lock.hpp"
-#include "os/unsynced_files.hpp"
+#include "storage/file_id.hpp"
+#include "storage/unsynced_files.hpp"
 
 namespace bufmap::detail {
 

@@ -28,7 +28,7 @@
 #include <span>
 
 #include "os/file.hpp"
-#include "os/file_id.hpp"
+#include "storage/file_id.hpp"
 
 namespace bufmap::detail {
 

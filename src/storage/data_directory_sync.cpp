@@ -1,5 +1,5 @@
 // Recording a data directory's changes, and making them durable.
-#include "os/data_directory.hpp"
+#include "storage/data_directory.hpp"
 
 #include "os/errors.hpp"
 

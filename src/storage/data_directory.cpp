@@ -1,4 +1,4 @@
-#include "os/data_directory.hpp"
+#include "storage/data_directory.hpp"
 
 #include <algorithm>
 #include <cstring>

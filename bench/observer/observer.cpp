@@ -1,4 +1,4 @@
-#include "os/observer.hpp"
+#include "observer/observer.hpp"
 
 #include <utility>
 

@@ -12,8 +12,8 @@
 #include <optional>
 #include <span>
 
-#include "os/file_cache.hpp"
-#include "os/page_size.hpp"
+#include "storage/file_cache.hpp"
+#include "storage/page_size.hpp"
 
 namespace bufmap::detail {
 

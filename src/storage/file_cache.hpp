@@ -15,9 +15,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "os/directory_state.hpp"
 #include "os/file.hpp"
-#include "os/file_id.hpp"
+#include "storage/directory_state.hpp"
+#include "storage/file_id.hpp"
 
 namespace bufmap::detail {
 

@@ -1,7 +1,7 @@
 // Getting memory from the kernel, and asking what was really given.
 #pragma once
 
-#include <bufmap/detail/os/mapping.hpp>
+#include <bufmap/detail/memory/mapping.hpp>
 #include <bufmap/memory.hpp>
 
 namespace bufmap::detail {

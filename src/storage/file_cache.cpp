@@ -1,4 +1,4 @@
-#include "os/file_cache.hpp"
+#include "storage/file_cache.hpp"
 
 #include <sys/resource.h>
 

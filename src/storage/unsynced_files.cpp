@@ -1,4 +1,4 @@
-#include "os/unsynced_files.hpp"
+#include "storage/unsynced_files.hpp"
 
 #include "os/errors.hpp"
 #include "os/wait.hpp"
