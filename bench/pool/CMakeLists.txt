@@ -1,10 +1,10 @@
 # Apart from the program, so that tests can check the policies and the loads.
-add_library(bench_pool_loads STATIC cache.cpp simulations.cpp)
+add_library(bench_pool_loads STATIC btree_file.cpp cache.cpp simulations.cpp)
 bufmap_own_target(bench_pool_loads)
 target_link_libraries(bench_pool_loads PUBLIC bench_harness bench_traces)
 
 bufmap_add_suite(pool INTERNAL
-  SOURCES hit_rates.cpp main.cpp timings.cpp
+  SOURCES btree_loads.cpp hit_rates.cpp main.cpp read_loads.cpp rounds.cpp steady_loads.cpp
           contenders/arrays.cpp contenders/bufmap.cpp contenders/partitioned.cpp
   LIBRARIES bench_pool_loads)
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <tuple>
 
 namespace bufmap::bench::pool {
 namespace {
@@ -26,7 +27,9 @@ bufmap_storage numbered_storage(std::size_t page_size, std::uint64_t& misses) no
     load_page(number_of(*tag), page, *static_cast<std::uint64_t*>(context));
     return BUFMAP_OK;
   };
-  storage.write = [](void*, const Tag*, const void*) -> int { return BUFMAP_E_WRITE_FAILED; };
+  storage.write = [](void*, const Tag* tag, const void* page) -> int {
+    return number_in(page) == number_of(*tag) ? BUFMAP_OK : BUFMAP_E_WRITE_FAILED;
+  };
   storage.size = [](void*, const Tag*, std::uint32_t*) -> int { return BUFMAP_E_READ_FAILED; };
   storage.drop = [](void*, const bufmap_range*) -> int { return BUFMAP_E_WRITE_FAILED; };
   storage.sync = [](void*) -> int { return BUFMAP_OK; };
@@ -40,6 +43,13 @@ void Work::draw(Random& source, std::span<std::uint32_t, kDraws> requests) const
   } else if (load == Load::hot) {
     // Another page each round, so that no cache is judged by one lucky place.
     std::ranges::fill(requests, Random(seed).below(pages));
+  } else if (load == Load::steady_uniform || load == Load::steady_skewed) {
+    // Three in four go to the first fifth, which also gets its share of the rest.
+    const std::uint32_t favoured = load == Load::steady_skewed ? pages / 5 : pages;
+    for (std::uint32_t& request : requests) {
+      const std::uint32_t kind = source.below(40);
+      request = source.below(kind % 4 == 0 ? pages : favoured) + (kind < 4 ? kWrite : 0);
+    }
   } else {
     std::ranges::generate(requests, [&] { return source.below(pages); });
   }
@@ -48,7 +58,7 @@ void Work::draw(Random& source, std::span<std::uint32_t, kDraws> requests) const
 Registration::Registration(ContenderSpec spec) {
   registered().push_back(std::move(spec));
   std::ranges::sort(registered(), {}, [](const ContenderSpec& one) {
-    return std::pair(one.role, std::string_view(one.name));
+    return std::tuple(one.role, !one.has_table, std::string_view(one.name));
   });
 }
 

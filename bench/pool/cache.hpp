@@ -30,15 +30,23 @@ inline std::uint32_t number_in(const void* page) noexcept {
   std::memcpy(&number, page, sizeof number);
   return number;
 }
+// What a write does: it counts in the second word, and returns the page's number.
+inline std::uint32_t change_page(void* page) noexcept {
+  ++static_cast<std::uint32_t*>(page)[1];
+  return number_in(page);
+}
 inline constexpr std::uint32_t kNoPage = UINT32_MAX;  // What a failed read gives.
 
 // Stands in for I/O: it writes only the page's number, and counts the miss.
 void load_page(std::uint32_t number, void* page, std::uint64_t& misses) noexcept;
 
-// A read-only storage on load_page().
+// A storage on load_page(). A write only checks that the page is its tag's.
 bufmap_storage numbered_storage(std::size_t page_size, std::uint64_t& misses) noexcept;
 
-enum class Load { dependent, independent, zipf, hot, evicting };
+enum class Load { dependent, independent, zipf, hot, evicting, steady_uniform, steady_skewed };
+
+// A request is a page's number. In the steady loads it may have this added.
+inline constexpr std::uint32_t kWrite = 1U << 31;
 
 inline constexpr unsigned kDraws = 512;  // Requests drawn at a time. They fit in the L1 cache.
 
@@ -57,6 +65,7 @@ struct Shape {
   std::uint32_t page_size;
   unsigned max_clients;
   Mapping::Kind memory;
+  std::uint32_t pages = 0;  // A contender with no table can hold only the pages below this.
 };
 
 // How a client asks for a page. Only bufmap has more than the first.
@@ -66,7 +75,7 @@ class Cache {
  public:
   virtual ~Cache() = default;
 
-  // Reads the pages in order, as one client, and returns the misses. Throws on a wrong page.
+  // Makes the requests in order, as one client, and returns the misses. Throws on a wrong page.
   virtual std::uint64_t replay(std::span<const std::uint32_t> pages) = 0;
 
   // The same through a ring of buffers, which only bufmap has.
@@ -91,7 +100,8 @@ struct ContenderSpec {
   const char* name;
   Role role;
   std::unique_ptr<Cache> (*make)(const Shape& shape);
-  bool evicts = true;  // Otherwise it has a place for each page below `buffers`, and for no other.
+  bool has_table = true;
+  bool writes = false;  // Whether it locks pages for writing, and writes them back.
   bool serves_processes = true;
   std::vector<Variant> variants{};
 };
@@ -101,7 +111,7 @@ struct Registration {
   explicit Registration(ContenderSpec spec);
 };
 
-// In the order of their roles, and then of their names.
+// In the order of their roles, and then of their names, but those with no table last.
 const std::vector<ContenderSpec>& contenders();
 
 }  // namespace bufmap::bench::pool

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/suite.hpp"
-#include "pool/cache.hpp"
+#include "pool/rounds.hpp"
 #include "traces/references.hpp"
 
 #include <string>
@@ -10,11 +10,17 @@
 
 namespace bufmap::bench::pool {
 
-std::vector<std::string> load_names();
-
-// Adds the loads on full caches of each shape, in each of the states "fresh" and "aged".
-void add_timings(Suite& suite, const std::vector<Shape>& shapes,
-                 const std::vector<std::string>& states, const std::vector<std::string>& loads);
+// The timed loads come in three families. Each function adds those of its own that `loads` names.
+std::vector<std::string> read_load_names();
+std::vector<std::string> steady_load_names();
+std::vector<std::string> btree_load_names();
+// The states are "fresh" and "aged".
+void add_read_loads(Suite& suite, const Fixtures& fixtures, const Shape& shape,
+                    const std::vector<std::string>& loads, const std::vector<std::string>& states);
+void add_steady_loads(Suite& suite, const Fixtures& fixtures, const Shape& shape,
+                      const std::vector<std::string>& loads);
+void add_btree_loads(Suite& suite, const Fixtures& fixtures, const Shape& shape,
+                     const std::vector<std::string>& loads);
 
 // `trace` is a bundled trace, or a file to read by `options`. Without `sizes`, they are fractions
 // of its pages.

@@ -13,18 +13,18 @@ namespace {
 constexpr unsigned kMostBuffers = 1 << 28;
 constexpr const char* kFormats = "lis, msr, oracleGeneral or spc";
 
-// All the caches of one size exist together, so memory may limit the large one.
-std::vector<unsigned> usual_sizes(Suite& suite, unsigned page_size) {
-  const unsigned wanted = suite.quick() ? 16 << 10 : 256 << 10;
-  unsigned large = wanted;
-  while (large > 2048 &&
-         std::size_t{large} * page_size * (contenders().size() + 1) > available_memory()) {
-    large /= 2;
+// The caches of one size need `copies` pages for each buffer: together, or in one mapping, which
+// the kernel refuses if it is larger than memory.
+unsigned that_fits(Suite& suite, unsigned wanted, std::size_t copies, unsigned page_size) {
+  unsigned buffers = wanted;
+  while (buffers > 2048 && copies * buffers * page_size > available_memory()) {
+    buffers /= 2;
   }
-  if (large != wanted) {
-    suite.note("memory is short, so the large pool has " + std::to_string(large) + " buffers");
+  if (buffers != wanted) {
+    suite.note("memory is short, so a pool of " + size_name(wanted) + " buffers has only " +
+               size_name(buffers));
   }
-  return {std::max(1024U, std::bit_ceil(static_cast<unsigned>(usable_cpus()))), large};
+  return buffers;
 }
 
 Mapping::Kind choose_memory(Suite& suite, const std::string& pages) {
@@ -55,8 +55,57 @@ ReferenceOptions trace_options(const std::string& format, const std::string& col
   return options;
 }
 
+void add_timed_loads(Suite& suite, const std::vector<std::string>& loads,
+                     const std::vector<std::string>& states, const std::vector<unsigned>& sizes,
+                     Shape shape) {
+  const unsigned most_clients = std::ranges::max(suite.sweep());
+  shape.max_clients = std::max(shape.max_clients, most_clients);
+  const auto shapes = [&](const std::vector<std::string>& family, const auto& usual) {
+    std::vector<Shape> all;
+    if (std::ranges::find_first_of(loads, family) == loads.end()) {
+      return all;
+    }
+    for (const unsigned buffers : sizes.empty() ? usual() : sizes) {
+      if (buffers < std::max(most_clients, 4U)) {
+        throw std::invalid_argument("--sizes: a timed load needs 4 buffers, and one a client");
+      }
+      all.emplace_back(shape).buffers = buffers;
+    }
+    return all;
+  };
+  const auto for_reads = [&] {
+    return std::vector{std::max(1024U, std::bit_ceil(static_cast<unsigned>(usable_cpus()))),
+                       that_fits(suite, suite.quick() ? 16 << 10 : 256 << 10,
+                                 contenders().size() + 1, shape.page_size)};
+  };
+  const auto for_steady = [&] {
+    std::vector usual = {12U << 10};
+    if (!suite.quick()) {
+      usual.push_back(that_fits(suite, 100 << 10, 7, shape.page_size));
+    }
+    return usual;
+  };
+  const auto for_trees = [&] {
+    return std::vector{that_fits(suite, suite.quick() ? 4 << 10 : 32 << 10, 26, shape.page_size)};
+  };
+
+  const Fixtures fixtures;
+  for (const Shape& one : shapes(read_load_names(), for_reads)) {
+    add_read_loads(suite, fixtures, one, loads, states);
+  }
+  for (const Shape& one : shapes(steady_load_names(), for_steady)) {
+    add_steady_loads(suite, fixtures, one, loads);
+  }
+  for (const Shape& one : shapes(btree_load_names(), for_trees)) {
+    add_btree_loads(suite, fixtures, one, loads);
+  }
+}
+
 void pool_suite(Suite& suite) {
-  std::vector<std::string> loads = load_names();
+  std::vector<std::string> loads;
+  for (const auto& family : {read_load_names(), steady_load_names(), btree_load_names()}) {
+    loads.insert(loads.end(), family.begin(), family.end());
+  }
   std::vector<std::string> states = {"fresh", "aged"};
   std::vector<std::string> traces = {"select_only", "read_write", "ddl", "scan"};
   std::vector<unsigned> sizes;
@@ -65,7 +114,7 @@ void pool_suite(Suite& suite) {
   unsigned page_size = 8192;
   unsigned max_clients = 256;
   Options& options = suite.options();
-  options.texts("--loads", loads, "The timed loads", load_names());
+  options.texts("--loads", loads, "The timed loads", loads);
   options.texts("--states", states, "Whether other pages have been through first", states);
   options.texts("--traces", traces,
                 "For hit rates: files, bundled traces, or scan. Giving only one "
@@ -76,8 +125,8 @@ void pool_suite(Suite& suite) {
                "What each of the files' columns is, in order: key, page, pages, offset, sector, "
                "bytes, op or skip. A last ... allows more");
   options.numbers("--sizes", sizes,
-                  "The buffers in each cache. By default 1K,256K, and for a trace 1% to 50% of "
-                  "its pages",
+                  "The buffers in each cache. By default 1K,256K for reads, 12K,100K for the "
+                  "steady loads, 32K for the B+tree, and for a trace 1% to 50% of its pages",
                   1, kMostBuffers);
   options.number("--page-size", page_size, "The bytes in a buffer, and in a trace's page", 512,
                  65536);
@@ -104,17 +153,9 @@ void pool_suite(Suite& suite) {
     }
   }
   if (!loads.empty()) {
-    const unsigned most_clients = std::ranges::max(suite.sweep());
     suite.interleave_memory();
-    const Mapping::Kind memory = choose_memory(suite, pages);
-    std::vector<Shape> shapes;
-    for (const unsigned buffers : sizes.empty() ? usual_sizes(suite, page_size) : sizes) {
-      if (buffers < std::max(most_clients, 4U)) {
-        throw std::invalid_argument("--sizes: a timed load needs 4 buffers, and one a client");
-      }
-      shapes.push_back({buffers, page_size, std::max(max_clients, most_clients), memory});
-    }
-    add_timings(suite, shapes, states, loads);
+    const Shape shape{0, page_size, max_clients, choose_memory(suite, pages)};
+    add_timed_loads(suite, loads, states, sizes, shape);
   }
   suite.run();
 }
@@ -123,7 +164,8 @@ void pool_suite(Suite& suite) {
 }  // namespace bufmap::bench::pool
 
 int main(int argc, char** argv) {
-  std::string description = "The buffer pool: from tag to page, and hit rates.\nContenders:";
+  std::string description =
+      "The buffer pool: from tag to page, under a B+tree, and hit rates.\nContenders:";
   for (const auto& spec : bufmap::bench::pool::contenders()) {
     description += std::string(" ") + spec.name;
     for (const auto& variant : spec.variants) {

@@ -2,6 +2,7 @@
 //
 // A Reader is one client of a cache:
 //   std::uint32_t read(std::uint32_t page);   // Pins the page, returns its first word, and unpins.
+//   std::uint32_t write(std::uint32_t page);  // Optional. Returns change_page(), under the lock.
 //   std::uint64_t misses;
 #pragma once
 
@@ -13,11 +14,22 @@
 
 namespace bufmap::bench::pool {
 
+// Says whether the page was the right one.
+template <class Reader>
+bool serve(Reader& reader, std::uint32_t request) {
+  if constexpr (requires { reader.write(request); }) {
+    if (request >= kWrite) {
+      return reader.write(request - kWrite) == request - kWrite;
+    }
+  }
+  return reader.read(request) == request;
+}
+
 template <class Reader>
 std::uint64_t replay_with(Reader&& reader, std::span<const std::uint32_t> pages) {
   for (const std::uint32_t page : pages) {
-    if (reader.read(page) != page) {
-      throw std::runtime_error("page " + std::to_string(page) + " was not read correctly");
+    if (!serve(reader, page)) {
+      throw std::runtime_error("page " + std::to_string(page % kWrite) + " was not read correctly");
     }
   }
   return reader.misses;
@@ -43,6 +55,9 @@ void run_with(Reader&& reader, const Work& work, Client& client) {
                 asm volatile("" : "+r"(zero));  // Or the compiler would use the constant.
                 return right;
               });
+  } else if (work.load == Load::steady_uniform || work.load == Load::steady_skewed) {
+    run_drawn(work, client,
+              [&reader](const auto& requests, unsigned i) { return serve(reader, requests[i]); });
   } else {
     run_drawn(work, client, [&reader](const auto& requests, unsigned i) {
       return reader.read(requests[i]) == requests[i];

@@ -3,8 +3,8 @@ if(NOT TARGET bench_table)
 endif()
 
 bufmap_add_test(bench_test LABEL bench
-  SOURCES loads_test.cpp partitioned_table_test.cpp references_test.cpp round_test.cpp
-          simulations_test.cpp trace_test.cpp
+  SOURCES loads_test.cpp partitioned_table_test.cpp pool_loads_test.cpp references_test.cpp
+          round_test.cpp simulations_test.cpp trace_test.cpp
   LIBRARIES bench_pool_loads bench_table_loads archive)
 # Both trees have a directory named table.
 target_include_directories(bench_test BEFORE PRIVATE ${PROJECT_SOURCE_DIR}/bench)

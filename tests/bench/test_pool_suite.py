@@ -9,6 +9,7 @@ from bufmap_bench import results
 from conftest import Programs
 
 BRIEF = "--seconds 0.001 --rounds 1 --page-size 512 --out ."
+LONGER = BRIEF.replace("0.001", "0.01")  # For enough steps to judge a share.
 CACHES = {"bufmap", "partitioned"}
 ALL = CACHES | {"floor", "array", "bufmap_optimistic", "bufmap_recent", "bufmap_batch"}
 
@@ -39,6 +40,41 @@ def test_every_load_runs_on_every_contender(run: Programs) -> None:
 def test_processes_share_the_pools(run: Programs) -> None:
     run.suite(f"pool {BRIEF} --sizes 64 --clients 3 --states aged --loads hot,evicting --processes")
     assert contenders() == {"hot 64 aged": ALL, "evicting 64 aged": CACHES}
+
+
+@pytest.mark.parametrize("clients", ["--clients 1,3", "--clients 1,3 --processes"])
+def test_steady_loads_miss_as_often_as_their_data_demands(run: Programs, clients: str) -> None:
+    run.suite(f"pool {LONGER} --sizes 256 --loads steady_uniform,steady_skewed {clients}")
+    assert contenders() == {f"steady_{skew} 256{suffix}": CACHES | {"array"}
+                            for skew in ("uniform", "skewed") for suffix in ("", " with 3 clients")}
+    for series in experiments()["steady_uniform 256"].series:
+        assert list(series.points) == [102, 110, 150, 300, 700]
+        for percent, point in series.points.items():
+            (only,) = point.rounds
+            if only.rate * only.seconds > 500:  # A window may pass while its client has no CPU.
+                assert only.counters["hit_rate"] == pytest.approx(100 / percent, abs=0.12)
+
+
+@pytest.mark.parametrize("clients", ["--clients 3", "--clients 3 --processes"])
+def test_the_tree_misses_only_where_it_outgrows_the_cache(run: Programs, clients: str) -> None:
+    loads = ("btree_lookup", "btree_update", "btree_insert")
+    run.suite(f"pool {LONGER} --sizes 256 --loads {','.join(loads)} {clients}")
+    assert contenders() == {f"{load} {place} 256": {"bufmap", "array"}
+                            for load in loads for place in ("in memory", "evicting")}
+    for name, experiment in experiments().items():
+        for series in experiment.series:
+            (only,) = series.points[3].rounds
+            misses = only.counters["misses_per_step"]
+            if "in memory" in name:
+                assert misses == 0
+            elif only.rate * only.seconds > 100:
+                assert misses > 0.5
+
+
+def test_the_array_is_a_rival_but_speed_ups_stay_over_postgresqls_design(run: Programs) -> None:
+    run.suite(f"pool {BRIEF} --sizes 64 --clients 1 --states aged --loads hot --pages small")
+    assert [series.contender for series in experiments()["hot 64 aged"].series
+            if series.role == "baseline"] == ["partitioned", "array"]
 
 
 def test_a_users_file_gets_hit_rates_a_plot_and_json(run: Programs) -> None:
@@ -90,6 +126,7 @@ def test_a_bad_file_is_refused_by_name_and_line(run: Programs) -> None:
     ("--traces a --trace-columns page,size", "--trace-columns: 'size' is none of key, page"),
     ("--trace-format msr", "need files in --traces"),
     ("--loads hot --sizes 8 --clients 9", "--sizes: a timed load needs"),
+    ("--loads btree_insert --sizes 64 --clients 17", "a B+tree needs from 68 to"),
     ("--loads hot --pages huge --processes", "--pages huge is for threads"),
 ])
 def test_bad_options_are_named(run: Programs, options: str, named: str) -> None:

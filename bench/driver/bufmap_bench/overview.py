@@ -13,8 +13,9 @@ from .standing import Standing, Verdict, absent_peers, standings, verdict_on
 
 LEGEND = ("Above 1 bufmap is faster. ~ marks no clear difference. * marks more clients than CPUs, "
           "which shows preemption and not scaling. The rivals are the baselines, which are the "
-          "designs that bufmap replaces (partitioned and dynahash are PostgreSQL's), and the "
-          "peers, which are other libraries. Yardsticks, such as floor or lru, are further down.")
+          "designs that bufmap replaces (partitioned and dynahash are PostgreSQL's, and array is "
+          "vmcache's), and the peers, which are other libraries. Yardsticks, such as floor or lru, "
+          "are further down.")
 _WIDTH = 100
 _LOSSES = {Verdict.BEHIND: "Clear losses",
            Verdict.BEHIND_UNJUDGED: "Behind, in under 3 rounds",

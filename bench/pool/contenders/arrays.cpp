@@ -1,32 +1,27 @@
-// Two references that need no table, since a page's number gives its address.
+// Two contenders that need no table, since a page's number gives its address.
 #include "pool/readers.hpp"
-
-#include <atomic>
-#include <thread>
+#include "pool/virtual_array.hpp"
 
 namespace bufmap::bench::pool {
 namespace {
 
-struct PageArray {
-  explicit PageArray(const Shape& shape)
-      : page_size(shape.page_size),
-        pages(std::size_t{shape.buffers} * shape.page_size, shape.memory),
-        states(shape.buffers * sizeof(std::uint64_t), shape.memory) {
+struct PlainArray {
+  explicit PlainArray(const Shape& shape)
+      : page_size(shape.page_size), pages(shape.pages * page_size, shape.memory) {
     std::uint64_t misses = 0;
-    for (std::uint32_t page = 0; page < shape.buffers; ++page) {
-      load_page(page, static_cast<std::byte*>(pages.data()) + page * page_size, misses);
+    for (std::uint32_t page = 0; page < shape.pages; ++page) {
+      load_page(page, &pages.span()[page * page_size], misses);
     }
   }
 
   std::size_t page_size;
   Mapping pages;
-  Mapping states;
 };
 
 // The page's own cache miss, and nothing else.
 struct FloorReader {
-  explicit FloorReader(const PageArray& array)
-      : pages(static_cast<const std::byte*>(array.pages.data())), page_size(array.page_size) {}
+  explicit FloorReader(const PlainArray& array)
+      : pages(array.pages.span().data()), page_size(array.page_size) {}
 
   std::uint32_t read(std::uint32_t page) const { return number_in(pages + page * page_size); }
 
@@ -35,40 +30,31 @@ struct FloorReader {
   std::uint64_t misses = 0;
 };
 
-// As in vmcache, each page has a word of state whose top byte counts its shared locks.
-struct ArrayReader : FloorReader {
-  explicit ArrayReader(const PageArray& array)
-      : FloorReader(array), states(static_cast<std::atomic<std::uint64_t>*>(array.states.data())) {}
+// It is its own storage, which does what numbered_storage() does.
+struct ArrayReader {
+  explicit ArrayReader(const VirtualArray& array) : client(array, *this) {}
 
-  std::uint32_t read(std::uint32_t page) const {
-    constexpr std::uint64_t kReader = std::uint64_t{1} << 56;
-    constexpr std::uint64_t kMostReaders = 252;  // The higher values are other states.
-    std::atomic<std::uint64_t>& state = states[page];
-    __builtin_prefetch(pages + page * page_size);
-    for (std::uint64_t seen = state.load(std::memory_order_relaxed);;) {
-      if (seen / kReader == kMostReaders) {
-        std::this_thread::yield();
-        seen = state.load(std::memory_order_relaxed);
-      } else if (state.compare_exchange_weak(seen, seen + kReader, std::memory_order_acquire)) {
-        break;
-      }
-    }
-    const std::uint32_t number = FloorReader::read(page);
-    state.fetch_sub(kReader, std::memory_order_release);
-    return number;
+  std::uint32_t read(std::uint32_t page) {
+    return client.with_shared(page, [](const std::byte* data) { return number_in(data); });
   }
+  std::uint32_t write(std::uint32_t page) { return change_page(client.lock(page).data()); }
 
-  std::atomic<std::uint64_t>* states;
+  void load(std::uint32_t page, std::byte* data) { load_page(page, data, misses); }
+  static void store(std::uint32_t /*page*/, const std::byte* /*data*/) {}
+
+  VirtualArray::Client<ArrayReader> client;
+  std::uint64_t misses = 0;
 };
 
 const Registration kFloor({.name = "floor",
                            .role = Role::reference,
-                           .make = make_cache<CacheOf<PageArray, FloorReader>>,
-                           .evicts = false});
+                           .make = make_cache<CacheOf<PlainArray, FloorReader>>,
+                           .has_table = false});
 const Registration kArray({.name = "array",
-                           .role = Role::reference,
-                           .make = make_cache<CacheOf<PageArray, ArrayReader>>,
-                           .evicts = false});
+                           .role = Role::baseline,
+                           .make = make_cache<CacheOf<VirtualArray, ArrayReader>>,
+                           .has_table = false,
+                           .writes = true});
 
 }  // namespace
 }  // namespace bufmap::bench::pool

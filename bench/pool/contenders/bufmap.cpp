@@ -52,6 +52,17 @@ class PinningReader {
                                                                                   : kNoPage;
   }
 
+  std::uint32_t write(std::uint32_t number) {
+    const Tag tag = tag_of(number);
+    bufmap_page page;
+    if (bufmap_pool_get(client_, &tag, BUFMAP_LOCK_EXCLUSIVE, &page) != BUFMAP_OK) {
+      return kNoPage;
+    }
+    bufmap_page_mark_dirty(client_, &page);
+    change_page(page.data);
+    return consume(page);
+  }
+
   void set_ring(std::size_t buffers) {
     check(bufmap_pool_set_ring(client_, buffers), "setting a ring");
   }
@@ -183,6 +194,7 @@ class BufmapCache : public CacheOf<BufmapPool, PinningReader> {
 const Registration kBufmap({.name = "bufmap",
                             .role = Role::ours,
                             .make = make_cache<BufmapCache>,
+                            .writes = true,
                             .variants = {{"bufmap_batch", Access::batch},
                                          {"bufmap_optimistic", Access::optimistic},
                                          {"bufmap_recent", Access::last_seen}}});

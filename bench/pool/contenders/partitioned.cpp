@@ -34,13 +34,25 @@ struct PartitionedReader {
     return found;
   }
 
+  std::uint32_t write(std::uint32_t number) {
+    bufmap_page page;
+    if (client.get(tag_of(number), LockMode::exclusive, page) != Status::ok) {
+      return kNoPage;
+    }
+    client.mark_dirty(page);
+    const std::uint32_t found = change_page(page.data);
+    client.release(page);
+    return found;
+  }
+
   std::uint64_t misses = 0;
   Design::Client client;
 };
 
 const Registration kPartitioned({.name = "partitioned",
                                  .role = Role::baseline,
-                                 .make = make_cache<CacheOf<PartitionedPool, PartitionedReader>>});
+                                 .make = make_cache<CacheOf<PartitionedPool, PartitionedReader>>,
+                                 .writes = true});
 
 }  // namespace
 }  // namespace bufmap::bench::pool

@@ -1,4 +1,4 @@
-#include "harness/machine.hpp"
+// Reads of pages that stay in the cache, and one load of reads that evicts.
 #include "harness/pages.hpp"
 #include "harness/zipf.hpp"
 #include "pool/experiments.hpp"
@@ -6,17 +6,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <numeric>
-#include <random>
 
 namespace bufmap::bench::pool {
 namespace {
-
-struct LoadKind {
-  const char* name;
-  Load load;
-  const char* description;
-};
 
 // `evicting` comes last, since it displaces the pages that the others read.
 constexpr std::array<LoadKind, 5> kLoads = {{
@@ -26,16 +18,6 @@ constexpr std::array<LoadKind, 5> kLoads = {{
     {"hot", Load::hot, "Every client reads the same page."},
     {"evicting", Load::evicting, "Zipf's law over four times as many pages as there are buffers."},
 }};
-
-constexpr unsigned kStepsPerGroup = 509;
-static_assert(kStepsPerGroup <= kDraws);
-
-std::vector<std::uint32_t> shuffled(std::uint32_t first, std::uint32_t count, unsigned seed) {
-  std::vector<std::uint32_t> pages(count);
-  std::iota(pages.begin(), pages.end(), first);
-  std::shuffle(pages.begin(), pages.end(), std::mt19937_64(seed));
-  return pages;
-}
 
 // The caches of one shape and age, each built when a round first needs it.
 class Fixture {
@@ -74,13 +56,10 @@ class Fixture {
   std::unique_ptr<Cache> build(const ContenderSpec& spec) const {
     constexpr unsigned kQuietPasses = 8, kMostPasses = 20;
     Shape shape = shape_;
-    shape.buffers = spec.evicts ? shape.buffers : resident();
-    if (std::size_t{shape.buffers} * shape.page_size > available_memory()) {
-      throw std::runtime_error(std::string("no memory is left for ") + spec.name +
-                               "; give smaller --sizes or fewer --contenders");
-    }
+    shape.pages = resident();
+    require_memory(shape.buffers, shape, spec.name);
     std::unique_ptr<Cache> cache = spec.make(shape);
-    if (aged_ && spec.evicts) {
+    if (aged_ && spec.has_table) {
       cache->replay(shuffled(4 * shape.buffers, 3 * shape.buffers, 0));
     }
     // A policy may need to see a page several times to keep it, and bufmap a few more to move it.
@@ -104,27 +83,8 @@ class Fixture {
   std::map<const ContenderSpec*, Built> built_;
 };
 
-void time_round(Cache& cache, const Work& work, Access access, Round& round) {
-  cache.prepare(access);
-  // Another contender has just had the processor's caches.
-  Round::Plan warming = round.plan();
-  warming.clients = 1;
-  warming.seconds /= 4;
-  Work other = work;
-  other.seed += work.load == Load::hot ? 0 : 1U << 16;
-  Round(warming).measure([&](Client& client) { cache.run(other, access, client); });
-
-  round.measure([&](Client& client) { cache.run(work, access, client); });
-  const auto reads = static_cast<double>(std::max<std::uint64_t>(round.operations(), 1));
-  round.set("hit_rate", std::max(1 - round.get("misses") / reads, 0.0));
-}
-
-std::string size_name(std::uint32_t buffers) {
-  return buffers % 1024 == 0 ? std::to_string(buffers / 1024) + "K" : std::to_string(buffers);
-}
-
-void add_load(Suite& suite, const std::shared_ptr<Cached<Fixture>>& fixtures, const Shape& shape,
-              const std::string& state, const LoadKind& kind) {
+void add_load(Suite& suite, const Fixtures& fixtures, const Shape& shape, const std::string& state,
+              const LoadKind& kind) {
   const std::string fixture_name = size_name(shape.buffers) + " " + state;
   const Load load = kind.load;
   Experiment experiment{.name = kind.name + (" " + fixture_name),
@@ -137,13 +97,13 @@ void add_load(Suite& suite, const std::shared_ptr<Cached<Fixture>>& fixtures, co
   }
   for (const unsigned clients : suite.sweep()) {
     for (const ContenderSpec& spec : contenders()) {
-      if ((load == Load::evicting && !spec.evicts) ||
+      if ((load == Load::evicting && !spec.has_table) ||
           (suite.processes() && !spec.serves_processes)) {
         continue;
       }
       const auto add = [&](const char* name, Access access) {
         const auto run = [=, &suite, &spec](Round& round) {
-          Fixture& fixture = fixtures->get(fixture_name, suite, shape, state == "aged");
+          Fixture& fixture = fixtures.get<Fixture>(fixture_name, suite, shape, state == "aged");
           const Work work = fixture.work(load, round.plan().number);
           time_round(fixture.cache(spec, work), work, access, round);
         };
@@ -162,23 +122,16 @@ void add_load(Suite& suite, const std::shared_ptr<Cached<Fixture>>& fixtures, co
 
 }  // namespace
 
-std::vector<std::string> load_names() {
-  std::vector<std::string> names(kLoads.size());
-  std::ranges::transform(kLoads, names.begin(), &LoadKind::name);
-  return names;
-}
+std::vector<std::string> read_load_names() { return names_of(kLoads); }
 
-void add_timings(Suite& suite, const std::vector<Shape>& shapes,
-                 const std::vector<std::string>& states, const std::vector<std::string>& loads) {
-  const auto fixtures = std::make_shared<Cached<Fixture>>();
-  for (const Shape& shape : shapes) {
-    for (const std::string& state : states) {
-      for (const LoadKind& kind : kLoads) {
-        // Eviction ages a fresh cache at once, so one of the states is enough.
-        const bool wanted = kind.load != Load::evicting || &state == &states.back();
-        if (wanted && std::ranges::count(loads, kind.name) != 0) {
-          add_load(suite, fixtures, shape, state, kind);
-        }
+void add_read_loads(Suite& suite, const Fixtures& fixtures, const Shape& shape,
+                    const std::vector<std::string>& loads, const std::vector<std::string>& states) {
+  for (const std::string& state : states) {
+    for (const LoadKind& kind : kLoads) {
+      // Eviction ages a fresh cache at once, so one of the states is enough.
+      const bool wanted = kind.load != Load::evicting || &state == &states.back();
+      if (wanted && std::ranges::count(loads, kind.name) != 0) {
+        add_load(suite, fixtures, shape, state, kind);
       }
     }
   }
