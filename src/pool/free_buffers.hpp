@@ -60,14 +60,14 @@ class FreeBuffers {
   // The caller has claimed a free buffer. Returns how many others in its lane may be free.
   unsigned remove(BufferId buffer) const noexcept {
     const std::size_t lane = static_cast<std::size_t>(buffer) / Lane::kBuffers;
-    lanes_[lane].occupied.fetch_or(bit(static_cast<std::size_t>(buffer)), acq_rel);
+    lanes_[lane].occupied().fetch_or(bit(static_cast<std::size_t>(buffer)), acq_rel);
     return static_cast<unsigned>(std::popcount(open_buffers(lane)));
   }
 
   // The buffer has become free.
   void add(BufferId buffer) const noexcept {
     const std::size_t lane = static_cast<std::size_t>(buffer) / Lane::kBuffers;
-    lanes_[lane].occupied.fetch_and(~bit(static_cast<std::size_t>(buffer)), acq_rel);
+    lanes_[lane].occupied().fetch_and(~bit(static_cast<std::size_t>(buffer)), acq_rel);
     open_lane(lane);
   }
 
@@ -83,14 +83,14 @@ class FreeBuffers {
     return clear_bits(lane_bits_[word], Lane::count_for(buffers_) - word * kBits);
   }
   std::uint64_t open_buffers(std::size_t lane) const noexcept {
-    return clear_bits(lanes_[lane].occupied, Lane::size_of(lane, buffers_));
+    return clear_bits(lanes_[lane].occupied(), Lane::size_of(lane, buffers_));
   }
 
   template <class TryTake>
   BufferId take_in_lane(std::size_t lane, TryTake& try_take) const noexcept {
     for (std::uint64_t rest = open_buffers(lane); rest != 0; rest &= rest - 1) {
       const std::size_t buffer = lane * Lane::kBuffers + lowest_bit(rest);
-      lanes_[lane].occupied.fetch_or(bit(buffer), acq_rel);
+      lanes_[lane].occupied().fetch_or(bit(buffer), acq_rel);
       if (try_take(static_cast<BufferId>(buffer))) {
         return static_cast<BufferId>(buffer);
       }

@@ -1,14 +1,15 @@
 // The choice of a victim: S3-FIFO in lanes, with a probation queue whose length adapts.
 //
 // A new page joins the probation queue. If it is used again before it reaches the front, it joins
-// the main queue; otherwise it is evicted, and leaves a ghost. The main queue is a clock over usage
-// counts. A hit only raises its page's count. docs/replacement.md gives the reasons for these
-// rules:
+// the main queue; otherwise it is evicted, and leaves a ghost. The main queue is a clock. A hit
+// only raises its page's usage count. docs/replacement.md gives the reasons for these rules:
 //   1. A page that has a ghost joins the main queue at once, if it can displace a page there that
 //      has been idle for longer than itself. So a loop that is too long keeps a part of its pages.
 //   2. A young ghost argues for a longer queue of the kind that evicted it, and moves the target.
 //   3. Probation grows toward its target only while ghosts argue for that. A scan meets none.
 //   4. What a client does with a page before its next miss, if that is soon, counts as one use.
+//   5. A page that was lately read ahead, and is still unused, is *awaited*. Probation spares such
+//      pages, and grows to a quarter of the pool for them. No read ahead evicts one.
 //
 // Each client takes its victims from the lanes in turn, so there is no shared hand, and no line is
 // written much more often than a lane.
@@ -25,14 +26,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <utility>
 
 #include "pool/client_record.hpp"
 #include "pool/descriptor.hpp"
 #include "pool/free_buffers.hpp"
 #include "pool/ghosts.hpp"
-#include "pool/lane.hpp"
+#include "pool/lane_queues.hpp"
 #include "pool/tuning.hpp"
 
 namespace bufmap::detail::pool {
@@ -40,8 +40,13 @@ namespace bufmap::detail::pool {
 // One for each client. `Pool` is Shared<Design>.
 class Replacement {
  public:
-  // The size of its shared area: at most 1,024 bytes and 16 for each buffer.
-  static constexpr std::size_t bytes(std::size_t buffers) noexcept { return Area(buffers).end; }
+  // The size of its shared area: at most 1,024 bytes and 16 for each buffer. Layout 2 set aside
+  // more than it needs, and what follows the area in a stored pool must stay in place.
+  static constexpr std::size_t bytes(std::size_t buffers) noexcept {
+    const Area area(buffers);
+    return align_up(area.lanes + Lane::count_for(buffers) * 272, kLineBytes) +
+           (buffers * 23 / 64 + 1) * 32;
+  }
 
   template <class Pool>
   Replacement(const Pool& pool, ClientRecord& record) noexcept
@@ -52,48 +57,46 @@ class Replacement {
     return seen + ((seen & kPolicyBits) < most_usage_ ? kPolicyUnit : 0);
   }
 
-  static bool was_reused(Word seen) noexcept { return (seen & kPolicyBits) > kUsedOnce; }
+  static bool was_reused(Word seen) noexcept {
+    return (seen & kPolicyBits) > Usage::kOnce * kPolicyUnit;
+  }
+
+  // The policy bits of a page that has just been loaded. One that was read `ahead` is yet to have
+  // its first use.
+  static Word admitted(bool ahead = false) noexcept {
+    return ahead ? 0 : Usage::kOnce * kPolicyUnit;
+  }
 
   // Offers buffers to `bool try_evict(buffer, state)` until it takes one, which is returned, for
   // the page with `hash`. After a bounded number of steps the result is BUFMAP_NONE. A buffer that
-  // was taken keeps its old key.
+  // was taken keeps its old key. `ahead` says that nobody waits for the page yet.
   template <class Pool, class TryEvict>
-  BufferId choose(const Pool& pool, std::uint64_t hash, TryEvict try_evict) noexcept {
-    Ghosts(ghosts_, static_cast<std::size_t>(pool.active()), {}).prefetch(hash);
+  BufferId choose(const Pool& pool, std::uint64_t hash, TryEvict try_evict,
+                  bool ahead = false) noexcept {
+    refresh(pool);
+    if (has_ring()) [[unlikely]] {
+      return choose_with_ring(pool, hash, try_evict, ahead);
+    }
     forget_first_uses(pool);
-    const std::size_t ring = ring_size(pool);
-    ring_next_ = ring_next_ < ring ? ring_next_ : 0;
-    BufferId victim = ring != 0 ? reuse(pool, ring_[ring_next_], try_evict) : BUFMAP_NONE;
-    if (victim == BUFMAP_NONE) {
-      victim = choose_in_lanes(pool, hash, try_evict);
-    }
-    last_ = {hash, victim, victim != BUFMAP_NONE};
-    last_tick_ = now();
-    if (ring != 0) {
-      ring_[ring_next_++] = last_;
-    }
+    last_.hash = hash;
+    last_tick_ = tuning_.now();
+    const BufferId victim =
+        choose_in_lanes(pool, hash, ghosts_of(hash).take(hash), try_evict, ahead);
+    last_.buffer = std::max(victim, 0);
     return victim;
   }
 
   bool may_have_free_buffers() const noexcept { return !free_.is_empty(); }
 
-  // The policy bits of a page that has just been loaded. One that was read `ahead` is yet to have
-  // its first use.
-  static Word admitted(bool ahead = false) noexcept { return ahead ? 0 : kUsedOnce; }
-
   // The caller has claimed a free buffer for a page. As that displaces none, it has nothing to
   // prove, and joins the main queue. The last few in a lane make up the probation queue.
-  void filled(BufferId buffer) const noexcept {
+  void filled(BufferId buffer) noexcept {
     const bool on_probation = free_.remove(buffer) < kLeastProbation || has_ring();
-    entry_of(buffer).store(Lane::entry(on_probation ? Queue::probation : Queue::main, now()),
-                           relaxed);
+    join(buffer, on_probation ? Queue::probation : Queue::main);
   }
 
-  // A page whose read was queued has arrived. Its time in its queue starts only now.
-  void arrived(BufferId buffer) const noexcept {
-    Atomic<std::uint32_t>& entry = entry_of(buffer);
-    entry.store(Lane::entry(Lane::queue_of(entry.load(relaxed)), now()), relaxed);
-  }
+  // A page whose read was queued has arrived. It is awaited from now.
+  void arrived(BufferId buffer) noexcept { join(buffer, mark_of(buffer).queue()); }
 
   // `buffer` is free, and nobody has a claim on it.
   void freed(BufferId buffer) const noexcept { free_.add(buffer); }
@@ -109,36 +112,47 @@ class Replacement {
     }
   }
 
-  // Two closed buffers have exchanged their pages and policy bits.
-  void swapped(BufferId from, BufferId to) const noexcept {
-    entry_of(from).store(entry_of(to).exchange(entry_of(from).load(relaxed), relaxed), relaxed);
+  // Two closed buffers have exchanged their pages and usage counts. Each page keeps its queue.
+  void swapped(BufferId from, BufferId to) noexcept {
+    const Queue queue = mark_of(from).queue();
+    join(from, mark_of(to).queue());
+    join(to, queue);
   }
 
   // Shows the pages at the fronts of each lane's queues to `bool visit(buffer, state)`, unless they
-  // are pinned or have earned another turn. It ends after one round of the lanes, or when visit()
-  // returns false, and the next call starts in that lane. It writes nothing shared.
+  // are in use or have earned another turn. It looks at a lane for each page of the caller's
+  // `budget`, or at 16, and stops sooner if visit() returns false. The next call goes on from
+  // there. It writes nothing shared.
+  //
+  // True means that these calls have been round all the lanes since the last tick. Until the next,
+  // each lane loses about one page.
   template <class Pool, class Visit>
-  void for_each_next_victim(const Pool& pool, Visit visit) noexcept {
-    const auto buffers = static_cast<std::size_t>(pool.active());
-    const std::size_t lanes = Lane::count_for(buffers);
-    for (std::size_t step = 0; step < lanes; ++step, ++lane_ahead_) {
-      lane_ahead_ %= lanes;
-      LaneQueues queues(lanes_[lane_ahead_], Lane::size_of(lane_ahead_, buffers), now());
-      for (const Queue queue : {Queue::probation, Queue::main}) {
-        for (unsigned found = 0; found < kLookAhead && queues.has_any(queue);) {
-          const unsigned offset = queues.oldest(queue);
-          queues.pass_over(offset);
-          const BufferId buffer = buffer_at(lane_ahead_, offset);
-          const Word seen = pool.descriptor(buffer).state();
-          if ((seen & (kValid | kPins | kClaimed)) == kValid && !was_reused(seen)) {
-            if (!visit(buffer, seen)) {
-              return;
-            }
-            ++found;
-          }
-        }
-      }
+  bool for_each_next_victim(const Pool& pool, Visit visit, std::size_t budget = SIZE_MAX) noexcept {
+    refresh(pool);
+    const std::size_t lanes = size_.lanes;
+    const Tick now = tuning_.exact_time();
+    if (now != look_ahead_.tick) {
+      look_ahead_ = {look_ahead_.lane, 0, now};
     }
+    bool goes_on = true;
+    const auto show = [&](BufferId buffer) {
+      const Descriptor& descriptor = pool.descriptor(buffer);
+      const Word seen = descriptor.state();
+      const bool is_next =
+          has_page(seen) && !is_in_use(seen) && Usage::of(descriptor) < Usage::kAgain;
+      goes_on = goes_on && (!is_next || visit(buffer, seen));
+      return is_next;
+    };
+    for (std::size_t left = std::min(lanes, std::max(budget, kMostLanes)); left != 0; --left) {
+      look_ahead_.lane %= lanes;
+      queues_of(pool, look_ahead_.lane).look_ahead(kLookAhead, show);
+      if (!goes_on) {
+        return false;
+      }
+      ++look_ahead_.lane;
+      ++look_ahead_.seen;
+    }
+    return look_ahead_.seen >= lanes;
   }
 
   // From now on this client's misses take turns in `buffers` buffers. Zero ends that.
@@ -152,7 +166,7 @@ class Replacement {
       }
     }
     ring_ = std::move(ring);
-    most_usage_ = buffers != 0 ? kUsedOnce : kMostUsage;
+    most_usage_ = (buffers != 0 ? Usage::kOnce : Usage::kAgain) * kPolicyUnit;
     return Status::ok;
   }
   bool has_ring() const noexcept { return ring_.size() != 0; }
@@ -163,13 +177,10 @@ class Replacement {
   }
 
  private:
-  static constexpr Word kUsedOnce = kPolicyUnit, kMostUsage = 3 * kPolicyUnit;
-
-  static constexpr unsigned kLongProbation = 12;  // Past it, recency matters more than frequency.
-  static constexpr unsigned kLookAhead = 8;       // In each queue, for the cleaner.
-  static constexpr std::size_t kMostLanes = 16;   // That one miss tries.
-  // A smaller pool's lanes and descriptors stay in the processor's cache.
-  static constexpr std::size_t kFewestPrefetched = 1024;
+  static constexpr unsigned kMostAwaited = 16;  // The length to which rule 5 grows probation.
+  static constexpr Tick kAwaitedTicks = 64;
+  static constexpr unsigned kLookAhead = 8;      // In each queue, for the cleaner.
+  static constexpr std::size_t kMostLanes = 16;  // That one miss tries.
 
   struct Control {
     Tuning::Stored tuning;
@@ -180,226 +191,268 @@ class Replacement {
   struct Area {
     explicit constexpr Area(std::size_t buffers) noexcept
         : lanes(align_up(lane_bits + FreeBuffers::lane_words(buffers) * 8, kLineBytes)),
-          ghosts(align_up(lanes + Lane::count_for(buffers) * sizeof(Lane), kLineBytes)),
-          end(ghosts + Ghosts::buckets_for(buffers) * sizeof(Ghosts::Bucket)) {}
+          ghosts(lanes + Lane::count_for(buffers) * sizeof(Lane)),
+          end(ghosts + buffers * sizeof(GhostPair)) {}
 
     std::size_t lane_bits = sizeof(Control), lanes, ghosts, end;
   };
 
-  // A page that this client has loaded. It may have left its buffer since.
+  // A page that this client has loaded. It is in its buffer only if the key there has that hash.
   struct Load {
     std::uint64_t hash;
     BufferId buffer;
-    bool happened;
   };
 
-  // What one miss knows as it searches.
-  struct Miss {
-    std::size_t buffers;
-    Tuning::Values tuning;
-    std::optional<Ghost> ghost;
+  // The pool's size as a miss last saw it, and what follows from that.
+  struct Size {
+    std::size_t buffers, lanes, whole_lanes;
   };
 
-  // A buffer that a miss has taken.
-  struct Victim {
-    BufferId buffer = BUFMAP_NONE;
-    Queue left = Queue::probation;
+  // Where for_each_next_victim() goes on, and how many lanes it has seen during `tick`.
+  struct LookAhead {
+    std::size_t lane, seen;
+    Tick tick;
   };
 
   Replacement(std::byte* base, std::size_t buffers, const Area& area, ClientRecord& record) noexcept
       : tuning_(&reinterpret_cast<Control*>(base)->tuning),
         lanes_(reinterpret_cast<Lane*>(base + area.lanes)),
-        ghosts_(reinterpret_cast<Ghosts::Bucket*>(base + area.ghosts)),
+        ghosts_(reinterpret_cast<GhostPair*>(base + area.ghosts)),
         free_(&reinterpret_cast<Control*>(base)->full,
               reinterpret_cast<FreeBuffers::Bits*>(base + area.lane_bits), lanes_, buffers),
         record_(&record) {}
 
-  static Word used_once(Word seen) noexcept { return (seen & ~kPolicyBits) | kUsedOnce; }
+  static bool is_in_use(Word seen) noexcept { return (seen & kInUse) != 0; }
+  static bool has_page(Word seen) noexcept { return (seen & kValid) != 0; }
+
   static std::size_t largest_ring(std::size_t buffers) noexcept {
     return std::max<std::size_t>(buffers / 8, 1);
   }
-  static BufferId buffer_at(std::size_t lane, unsigned offset) noexcept {
-    return static_cast<BufferId>(lane * Lane::kBuffers + offset);
+  static std::size_t offset_of(BufferId buffer) noexcept {
+    return static_cast<std::size_t>(buffer) % Lane::kBuffers;
   }
-  // A length for a whole lane, as one for a lane of `size` buffers.
-  static unsigned scaled(unsigned length, unsigned size) noexcept {
-    return std::max((length * size + Lane::kBuffers / 2) / Lane::kBuffers, 1U);
-  }
-
-  Atomic<std::uint32_t>& entry_of(BufferId buffer) const noexcept {
-    const auto index = static_cast<std::size_t>(buffer);
-    return lanes_[index / Lane::kBuffers].entries[index % Lane::kBuffers];
-  }
-  Tick now() const noexcept { return tuning_.read().now(); }
-
-  // The state of the page's buffer, if the page is still there and on probation.
   template <class Pool>
-  std::optional<Word> state_on_probation(const Pool& pool, const Load& load) const noexcept {
-    if (load.happened && Lane::queue_of(entry_of(load.buffer).load(relaxed)) == Queue::probation) {
-      const Descriptor& descriptor = pool.descriptor(load.buffer);
-      const Word seen = descriptor.state();
-      if ((seen & kValid) != 0 && pool.hash(descriptor.key()) == load.hash) {
-        return seen;
-      }
+  LaneQueues<Pool> queues_of(const Pool& pool, std::size_t index) const noexcept {
+    return {pool, tuning_, lanes_[index], index, Lane::size_of(index, size_.buffers)};
+  }
+  Lane& lane_of(BufferId buffer) const noexcept {
+    return lanes_[static_cast<std::size_t>(buffer) / Lane::kBuffers];
+  }
+  Mark mark_of(BufferId buffer) const noexcept { return lane_of(buffer).mark(offset_of(buffer)); }
+  void join(BufferId buffer, Queue queue) noexcept {
+    tuning_.refresh();
+    lane_of(buffer).join(offset_of(buffer), Mark(queue, tuning_.now()));
+  }
+  // A change of size loses the ghosts, and is rare.
+  GhostPair& ghosts_of(std::uint64_t hash) const noexcept {
+    return ghosts_[(hash >> 32) * size_.buffers >> 32];
+  }
+
+  template <class Pool>
+  BUFMAP_INLINE void refresh(const Pool& pool) noexcept {
+    tuning_.refresh();
+    if (const std::size_t buffers = static_cast<std::uint32_t>(pool.active());
+        buffers != size_.buffers) [[unlikely]] {
+      size_ = {buffers, Lane::count_for(buffers), buffers / Lane::kBuffers};
     }
-    return std::nullopt;
+  }
+
+  template <class Pool>
+  bool is_on_probation(const Pool& pool, const Load& load) const noexcept {
+    return mark_of(load.buffer).queue() == Queue::probation &&
+           pool.hash(pool.descriptor(load.buffer).key()) == load.hash;
+  }
+  template <class Pool>
+  BUFMAP_INLINE bool is_awaited(const Pool& pool, BufferId buffer) const noexcept {
+    const Descriptor& descriptor = pool.descriptor(buffer);
+    return Usage::of(descriptor) == 0 && has_page(descriptor.state()) &&
+           mark_of(buffer).is_within(kAwaitedTicks, tuning_.now());
   }
 
   // Rule 4. Without it, a scan that gets a page for each of its rows would look like reuse.
   template <class Pool>
   void forget_first_uses(const Pool& pool) const noexcept {
-    // If the load is long past, or this client's hits do not count, the reuse was by others.
-    if (has_ring() || !last_.happened || now() - last_tick_ > 1 ||
-        !was_reused(pool.descriptor(last_.buffer).state())) {
-      return;
-    }
-    std::optional<Word> seen = state_on_probation(pool, last_);
-    if (seen && was_reused(*seen) && (*seen & kClaimed) == 0) {
-      pool.descriptor(last_.buffer).replace(*seen, used_once(*seen));
+    Descriptor& descriptor = pool.descriptor(last_.buffer);
+    // If the load is long past, the reuse may well have been by others.
+    if (Usage::of(descriptor) >= Usage::kAgain && tuning_.now() - last_tick_ <= 1 &&
+        is_on_probation(pool, last_)) {
+      Usage::reset(descriptor);
     }
   }
 
-  // A page that is in use, or that another client has used, leaves the ring instead. The others
-  // leave no ghosts, since those would crowd out the ghosts of pages that matter.
+  // A page that is in use, or that another client has used, leaves the ring. The others leave no
+  // ghosts, since those would crowd out the ghosts of pages that matter.
   template <class Pool, class TryEvict>
-  BufferId reuse(const Pool& pool, const Load& load, TryEvict& try_evict) const noexcept {
-    const std::optional<Word> seen = state_on_probation(pool, load);
-    if (!seen || (*seen & kInUse) != 0 || was_reused(*seen) || !try_evict(load.buffer, *seen)) {
-      return BUFMAP_NONE;
+  [[gnu::noinline]] BufferId choose_with_ring(const Pool& pool, std::uint64_t hash,
+                                              TryEvict try_evict, bool ahead) noexcept {
+    ring_next_ = ring_next_ < ring_size(pool) ? ring_next_ : 0;
+    Load& load = ring_[ring_next_];
+    BufferId victim = take_free(pool, (hash >> 32) % size_.lanes, try_evict);
+    if (victim == BUFMAP_NONE && is_on_probation(pool, load)) {
+      if (ahead && is_awaited(pool, load.buffer)) {
+        return BUFMAP_NONE;
+      }
+      const Descriptor& descriptor = pool.descriptor(load.buffer);
+      if (const Word seen = descriptor.state(); !is_in_use(seen) &&
+                                                Usage::of(descriptor) < Usage::kAgain &&
+                                                try_evict(load.buffer, seen)) {
+        victim = load.buffer;
+        join(victim, Queue::probation);
+      }
     }
-    entry_of(load.buffer).store(Lane::entry(Queue::probation, now()), relaxed);
-    return load.buffer;
+    if (victim == BUFMAP_NONE) {
+      victim = choose_in_lanes(pool, hash, Ghost(), try_evict, ahead);
+    }
+    load = {hash, std::max(victim, 0)};
+    ++ring_next_;
+    return victim;
   }
 
   template <class Pool, class TryEvict>
-  BufferId choose_in_lanes(const Pool& pool, std::uint64_t hash, TryEvict& try_evict) noexcept {
-    Miss miss{static_cast<std::size_t>(pool.active()), tuning_.read(), std::nullopt};
-    if (!has_ring()) {
-      miss.ghost = Ghosts(ghosts_, miss.buffers, miss.tuning.clocks).take(hash);
+  BUFMAP_INLINE BufferId choose_in_lanes(const Pool& pool, std::uint64_t hash, Ghost ghost,
+                                         TryEvict& try_evict, bool ahead) noexcept {
+    const LaneQueues<Pool> queues = next_lane(pool, hash);
+    const std::size_t index = queues.index;
+    if (spare_ != BUFMAP_NONE || !free_.is_empty()) [[unlikely]] {
+      if (const BufferId buffer = take_free(pool, index, try_evict); buffer != BUFMAP_NONE) {
+        count_miss(index, Queue::probation);
+        return buffer;
+      }
     }
-    const std::size_t lanes = Lane::count_for(miss.buffers);
-    const std::size_t first = next_lane(miss, hash);
-    Victim victim{take_free(pool, first, try_evict)};
-    if (victim.buffer == BUFMAP_NONE && miss.ghost) {
-      tuning_.adapt(*miss.ghost, lanes, hash);  // Rule 2.
-      miss.tuning = tuning_.read();
+    if (index + 2 < size_.lanes) {  // For this client's next two misses.
+      const Lane* const next = &queues.lane + 1;
+      prefetch_for_read(&pool.descriptor(queues.buffer(Lane::kBuffers + next->front())));
+      next[1].prefetch();
     }
-    const auto after = [&](std::size_t lane) { return lane + 1 < lanes ? lane + 1 : 0; };
-    for (std::size_t step = 0, lane = first;
-         step < std::min(lanes, kMostLanes) && victim.buffer == BUFMAP_NONE;
-         ++step, lane = after(lane)) {
-      victim = evict(pool, miss, lane, try_evict);
+    if (ghost) {
+      tuning_.adapt(ghost, index, size_.lanes);  // Rule 2.
     }
-    if (miss.buffers >= kFewestPrefetched) {  // For this client's next two misses.
-      prefetch_fronts(pool, after(first), miss.buffers);
-      lanes_[after(after(first))].prefetch();
+    const Candidate candidate =
+        ghost ? queues.for_returning_page(ghost.age(tuning_.now())) : queues.for_new_page();
+    count_miss(index, candidate.from);
+    if (candidate) [[likely]] {
+      const BufferId buffer = queues.buffer(candidate.offset);
+      if (!is_awaited(pool, buffer) && offer(queues, candidate, try_evict)) [[likely]] {
+        return buffer;
+      }
+      queues.put_back(candidate);
     }
-    if (first == 0) {  // The first lane stands for all.
-      tuning_.tick(victim.left);
-    }
-    return victim.buffer;
+    return search(pool, index, try_evict, ahead);
   }
 
+  // The turn outlasts the client, so clients that miss only once also spread over the lanes.
   template <class Pool>
-  BUFMAP_INLINE void prefetch_fronts(const Pool& pool, std::size_t lane,
-                                     std::size_t buffers) const noexcept {
-    const unsigned fronts = lanes_[lane].fronts.load(relaxed);
-    for (const unsigned offset : {fronts / Lane::kBuffers, fronts % Lane::kBuffers}) {
-      const unsigned last = Lane::size_of(lane, buffers) - 1;
-      prefetch_for_read(&pool.descriptor(buffer_at(lane, std::min(offset, last))));
+  BUFMAP_INLINE LaneQueues<Pool> next_lane(const Pool& pool, std::uint64_t hash) const noexcept {
+    std::size_t index = record_->lane.load(relaxed);
+    unsigned size = Lane::kBuffers;
+    if (index == 0 || index >= size_.whole_lanes) [[unlikely]] {
+      index = (index != 0 ? index : hash >> 32) % size_.lanes;
+      // A short last lane takes its turn in proportion to its size.
+      index = (hash >> 32) % Lane::kBuffers < Lane::size_of(index, size_.buffers) ? index : 0;
+      size = Lane::size_of(index, size_.buffers);
     }
+    record_->lane.store(static_cast<std::uint32_t>(index + 1), relaxed);
+    return {pool, tuning_, lanes_[index], index, size};
   }
 
-  // The place outlasts the client, so clients that miss only once also spread over the lanes.
-  std::size_t next_lane(const Miss& miss, std::uint64_t hash) const noexcept {
-    const std::size_t lanes = Lane::count_for(miss.buffers);
-    const std::uint32_t stored = record_->lane.load(relaxed);
-    std::size_t lane = stored != 0 ? stored : hash >> 32;
-    lane = lane < lanes ? lane : lane % lanes;  // The division is slow, and seldom needed.
-    // A short last lane takes its turn in proportion to its size.
-    if ((hash >> 32) % Lane::kBuffers >= Lane::size_of(lane, miss.buffers)) {
-      lane = 0;
+  BUFMAP_INLINE void count_miss(std::size_t index, Queue from) noexcept {
+    if (index == 0) [[unlikely]] {  // The first lane stands for all.
+      tuning_.tick(from);
     }
-    record_->lane.store(static_cast<std::uint32_t>(lane + 1), relaxed);
-    return lane;
   }
 
   template <class Pool, class TryEvict>
-  BufferId take_free(const Pool& pool, std::size_t lane, TryEvict& try_evict) noexcept {
+  [[gnu::noinline]] BufferId take_free(const Pool& pool, std::size_t index,
+                                       TryEvict try_evict) noexcept {
     const auto try_take = [&](BufferId buffer) {
       const Word seen = pool.descriptor(buffer).state();
-      return (seen & (kValid | kInUse)) == 0 && try_evict(buffer, seen);
+      return !has_page(seen) && !is_in_use(seen) && try_evict(buffer, seen);
     };
     if (const BufferId spare = std::exchange(spare_, BUFMAP_NONE);
         spare != BUFMAP_NONE && try_take(spare)) {
-      entry_of(spare).store(Lane::entry(Queue::probation, now()), relaxed);
+      join(spare, Queue::probation);
       return spare;
     }
-    const BufferId taken = free_.is_empty() ? BUFMAP_NONE : free_.take(lane, try_take);
+    const BufferId taken = free_.is_empty() ? BUFMAP_NONE : free_.take(index, try_take);
     if (taken != BUFMAP_NONE) {
       filled(taken);
     }
     return taken;
   }
 
+  // If try_evict() takes the buffer, its old page leaves a ghost, and it joins its queue.
   template <class Pool, class TryEvict>
-  Victim evict(const Pool& pool, const Miss& miss, std::size_t index,
-               TryEvict& try_evict) const noexcept {
-    const unsigned size = Lane::size_of(index, miss.buffers);
-    Lane& lane = lanes_[index];
-    LaneQueues queues(lane, size, miss.tuning.now());
-    const unsigned wanted = miss.tuning.target;
-    const unsigned most = scaled(wanted, size);
-    const unsigned least =
-        miss.tuning.may_grow() ? most : scaled(kLeastProbation, size);  // Rule 3.
-    Queue joins = miss.ghost ? Queue::main : Queue::probation;
-
-    // These are enough to wear every count down, unless hits keep raising them.
-    for (unsigned steps = (kMostUsage / kPolicyUnit + 1) * size; steps != 0; --steps) {
-      const bool has_enough =
-          joins == Queue::main ? queues.on_probation() > most : queues.on_probation() >= least;
-      const bool from_main =
-          queues.has_any(Queue::main) && (!has_enough || !queues.has_any(Queue::probation));
-      const Queue queue = from_main ? Queue::main : Queue::probation;
-      if (!queues.has_any(queue)) {
-        break;
-      }
-      const unsigned offset = queues.oldest(queue);
-      if (from_main && joins == Queue::main && queues.age(offset) <= miss.ghost->age) {
-        joins = Queue::probation;  // Rule 1.
-        continue;
-      }
-      const BufferId buffer = buffer_at(index, offset);
-      Descriptor& descriptor = pool.descriptor(buffer);
-      Word seen = descriptor.state();
-      const Ghosts ghosts(ghosts_, miss.buffers, miss.tuning.clocks);
-      const std::uint64_t hash = pool.hash(descriptor.key());
-      ghosts.prefetch(hash);  // Its miss overlaps that of the table's erase.
-      if ((seen & kInUse) == 0 && was_reused(seen)) {
-        // If it fails, the page is in use, and may keep its count.
-        descriptor.age(
-            seen, from_main && wanted <= kLongProbation ? seen - kPolicyUnit : used_once(seen));
-        queues.move_to_back(lane, offset, Queue::main);
-      } else if ((seen & kInUse) == 0 && try_evict(buffer, seen)) {
-        if ((seen & kValid) != 0) {
-          ghosts.add(hash, queue, queues.age(offset));
-        }
-        queues.move_to_back(lane, offset, joins);
-        if (miss.buffers >= kFewestPrefetched) {
-          lane.fronts.store(queues.fronts(), relaxed);
-        }
-        return {buffer, queue};
-      } else {
-        queues.pass_over(offset);
-      }
+  BUFMAP_INLINE bool offer(const LaneQueues<Pool>& queues, Candidate candidate,
+                           TryEvict& try_evict) const noexcept {
+    const BufferId buffer = queues.buffer(candidate.offset);
+    const Descriptor& descriptor = queues.pool.descriptor(buffer);
+    const Word seen = descriptor.state();
+    const std::uint64_t hash = queues.pool.hash(descriptor.key());
+    GhostPair& ghosts = ghosts_of(hash);
+    prefetch_for_write(&ghosts);  // Its miss overlaps that of the table's erase.
+    if (is_in_use(seen) || !try_evict(buffer, seen)) [[unlikely]] {
+      return false;
     }
-    return {};
+    if (has_page(seen)) [[likely]] {
+      Mark mark = queues.lane.mark(candidate.offset);
+      if (candidate.from == Queue::main && !mark.is_within(Ghost::kOldest, tuning_.now())) {
+        mark = Mark(Queue::main, tuning_.now() - Ghost::kOldest);
+      }
+      ghosts.add(Ghost(hash, mark, tuning_.clock(candidate.from)));
+    }
+    queues.admit(candidate);
+    return true;
   }
 
-  Word most_usage_ = kMostUsage;
+  // For a miss whose first candidate would not do. The new page joins probation.
+  template <class Pool, class TryEvict>
+  [[gnu::noinline]] BufferId search(const Pool& pool, std::size_t first, TryEvict try_evict,
+                                    bool ahead) const noexcept {
+    BufferId victim = BUFMAP_NONE;
+    for (std::size_t step = 0; step < std::min(size_.lanes, kMostLanes) && victim == BUFMAP_NONE;
+         ++step) {
+      victim = search_lane(queues_of(pool, (first + step) % size_.lanes), try_evict, ahead);
+    }
+    return victim;
+  }
+
+  // Tries all of probation, and then the main queue, under rule 5.
+  template <class Pool, class TryEvict>
+  BufferId search_lane(const LaneQueues<Pool>& queues, TryEvict& try_evict,
+                       bool ahead) const noexcept {
+    const unsigned length = queues.lane.probation().length();
+    const bool may_grow = length < queues.scaled(kMostAwaited);
+    bool met_awaited = false;
+    for (unsigned passed = 0; const Candidate next = queues.from_probation(passed + 1); ++passed) {
+      // A page that is wanted now may have the last one's buffer.
+      if ((ahead || may_grow || passed + 1 < length) &&
+          is_awaited(queues.pool, queues.buffer(next.offset))) {
+        met_awaited = true;
+      } else if (offer(queues, next, try_evict)) {
+        return queues.buffer(next.offset);
+      }
+      queues.put_back(next);
+    }
+    if (ahead && met_awaited && !may_grow) {
+      return BUFMAP_NONE;
+    }
+    for (unsigned passed = 0; passed < queues.size; ++passed) {
+      const Candidate next = queues.from_main();
+      if (!next || (ahead && is_awaited(queues.pool, queues.buffer(next.offset)))) {
+        break;
+      }
+      if (offer(queues, next, try_evict)) {
+        return queues.buffer(next.offset);
+      }
+    }
+    return BUFMAP_NONE;
+  }
+
+  Word most_usage_ = Usage::kAgain * kPolicyUnit;
   Tuning tuning_;
+  Size size_{};
   Lane* lanes_;
-  Ghosts::Bucket* ghosts_;
+  GhostPair* ghosts_;
   FreeBuffers free_;
   ClientRecord* record_;
   BufferId spare_ = BUFMAP_NONE;
@@ -407,7 +460,7 @@ class Replacement {
   Tick last_tick_ = 0;
   PrivateArray<Load> ring_;
   std::size_t ring_next_ = 0;
-  std::size_t lane_ahead_ = 0;  // Where for_each_next_victim() goes on.
+  LookAhead look_ahead_{};
 };
 
 }  // namespace bufmap::detail::pool

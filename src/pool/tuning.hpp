@@ -1,14 +1,14 @@
 // What the lanes of the replacement policy share: the time, and the target length of probation.
 //
 // Every miss needs these, and they change about twice a tick. If every miss read them where they
-// change, each change would send that line to every core. So misses read a copy that is renewed
+// change, each change would send that line to every core. So misses watch a copy that is renewed
 // only every eighth tick. A client that has just made a change knows better, and uses what it saw.
 #pragma once
 
 #include <bufmap/detail/os/cpu.hpp>
-#include <bufmap/detail/table/hash.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -22,93 +22,118 @@ inline constexpr unsigned kLeastProbation = 4, kMostProbation = 56;
 // One for each client.
 class Tuning {
  public:
-  struct Values {
-    Tick now() const noexcept { return clocks.now(); }
-    // Whether ghosts have lately argued for a longer probation queue.
-    bool may_grow() const noexcept { return now() - last_growth <= kGrowthTicks; }
-
-    Clocks clocks{};
-    unsigned target = kLeastProbation;
-    Tick last_growth = 0;
-  };
-
-  // Its words may come from different moments.
-  class alignas(kLineBytes) Line {
-    friend Tuning;
-
-    Values load() const noexcept {
-      return {{main_clock_.load(relaxed), probation_clock_.load(relaxed)},
-              std::clamp(target_.load(relaxed), kLeastProbation, kMostProbation),
-              last_growth_.load(relaxed)};
-    }
-    void store(const Values& values) noexcept {
-      main_clock_.store(values.clocks.main, relaxed);
-      probation_clock_.store(values.clocks.probation, relaxed);
-      target_.store(values.target, relaxed);
-      last_growth_.store(values.last_growth, relaxed);
-    }
-
-    Atomic<Tick> main_clock_, probation_clock_, last_growth_;
-    Atomic<unsigned> target_;
-  };
-
   struct Stored {
-    Line original, copy;
+    alignas(kLineBytes) Atomic<std::uint64_t> original;
+    alignas(kLineBytes) Atomic<std::uint64_t> copy;
   };
 
-  explicit Tuning(Stored* stored) noexcept : original_(&stored->original), copy_(&stored->copy) {}
+  explicit Tuning(Stored* stored) noexcept : stored_(stored) {}
 
-  Values read() const noexcept {
-    const Values copied = copy_->load();
-    return seen_.now() - copied.now() < kCopyTicks ? seen_ : copied;
+  // What this client knows changes only here, and with its own changes.
+  BUFMAP_INLINE void refresh() noexcept {
+    if (const std::uint64_t copy = stored_->copy.load(relaxed); copy != copy_) [[unlikely]] {
+      copy_ = copy;
+      adopt(unpack(copy));
+    }
   }
+
+  Tick now() const noexcept { return now_; }
+  // Each queue has a clock, which ticks as that queue evicts. Their sum is the time.
+  Tick clock(Queue queue) const noexcept {
+    return queue == Queue::main ? now_ - probation_clock_ : probation_clock_;
+  }
+  unsigned target() const noexcept { return target_; }
+  // The length to which probation may take buffers from the main queue. It is the target only if
+  // ghosts have lately argued for a longer queue.
+  unsigned allowance() const noexcept { return allowance_; }
+  // The time with no lag, for those who ask seldom.
+  Tick exact_time() const noexcept { return unpack(stored_->original.load(relaxed)).now; }
 
   // For the miss that ends a round of the lanes. `queue` gave its victim.
-  void tick(Queue queue) noexcept {
-    (queue == Queue::main ? original_->main_clock_ : original_->probation_clock_)
-        .fetch_add(1, relaxed);
-    seen_ = original_->load();
-    if (seen_.now() - copy_->load().now() >= kCopyTicks) {
-      copy_->store(seen_);
-    }
+  [[gnu::noinline]] void tick(Queue queue) noexcept {
+    update([&](Values& values) {
+      ++values.now;
+      if (queue == Queue::probation) {
+        ++values.probation_clock;
+      }
+      if (values.growth_ticks != 0) {
+        values.growth_ticks = std::min(values.growth_ticks, kGrowthTicks);
+        --values.growth_ticks;
+      }
+      values.extra = std::min(values.extra, kMostExtra);
+    });
   }
 
-  // A miss has found its ghost. The target is a whole number for each lane, so the ghost's share of
-  // a change is rounded at random, and in a large pool few ghosts write anything.
-  void adapt(const Ghost& ghost, std::size_t lanes, std::uint64_t page_hash) noexcept {
-    const bool grows = ghost.queue == Queue::probation;
-    const std::uint64_t weight = (grows ? kProbationWeight : kMainWeight) << 32;
-    const std::uint64_t share = (weight >> std::min(ghost.shortfall / kHalfWeight, 63U)) / lanes;
-    const std::uint64_t random = hash(Key{page_hash, 0, read().now()}, salt(0)) >> 32;
-    const auto change = static_cast<unsigned>((share + random) >> 32);
-    if (change == 0) {
-      return;
+  // A miss in lane `index` has found its ghost. Its weight is the number of lanes whose targets
+  // should move by one. All share one target, so it moves only for a miss in the first that many
+  // lanes, and in a large pool few ghosts write anything.
+  BUFMAP_INLINE void adapt(Ghost ghost, std::size_t index, std::size_t lanes) noexcept {
+    if (index < std::max(kProbationWeight, kMainWeight)) {
+      move_target(ghost, index, lanes);
     }
-    seen_ = original_->load();
-    if (grows) {
-      seen_.target = std::min(seen_.target + change, kMostProbation);
-      seen_.last_growth = seen_.now();
-      original_->last_growth_.store(seen_.last_growth, relaxed);
-      if (!copy_->load().may_grow()) {  // This news cannot wait, and is seldom new.
-        copy_->store(seen_);
-      }
-    } else {
-      seen_.target =
-          seen_.target > kLeastProbation + change ? seen_.target - change : kLeastProbation;
-    }
-    original_->target_.store(seen_.target, relaxed);
   }
 
  private:
-  static constexpr Tick kCopyTicks = 8, kGrowthTicks = 10;
-  // What one ghost with no shortfall adds to the targets of all lanes together, or takes from them.
-  // It halves with every kHalfWeight ticks of shortfall.
-  static constexpr std::uint64_t kProbationWeight = 16, kMainWeight = 12;
+  static constexpr std::uint16_t kCopyTicks = 8, kGrowthTicks = 14;
+  static constexpr std::uint16_t kMostExtra = kMostProbation - kLeastProbation;
+  // The weight of a ghost with no shortfall. It halves with every kHalfWeight ticks of shortfall.
+  static constexpr std::size_t kProbationWeight = 16, kMainWeight = 20;
   static constexpr Tick kHalfWeight = 3;
 
-  Line* original_;
-  Line* copy_;
-  Values seen_;
+  // The target is `extra` more than the least.
+  struct Values {
+    std::uint16_t now, probation_clock, extra, growth_ticks;
+  };
+
+  static Values unpack(std::uint64_t word) noexcept { return std::bit_cast<Values>(word); }
+
+  void adopt(Values values) noexcept {
+    now_ = values.now;
+    probation_clock_ = values.probation_clock;
+    target_ = kLeastProbation + values.extra;
+    allowance_ = values.growth_ticks != 0 ? target_ : kLeastProbation;
+  }
+
+  [[gnu::noinline]] void move_target(Ghost ghost, std::size_t index, std::size_t lanes) noexcept {
+    const bool grows = ghost.queue() == Queue::probation;
+    const Tick halvings = std::min(ghost.shortfall(clock(ghost.queue())) / kHalfWeight, 63U);
+    const std::size_t weight = (grows ? kProbationWeight : kMainWeight) >> halvings;
+    if (index >= weight) {
+      return;
+    }
+    const auto change = static_cast<int>((weight - index + lanes - 1) / lanes);
+    update([&](Values& values) {
+      const int extra = values.extra + (grows ? change : -change);
+      values.extra = static_cast<std::uint16_t>(std::clamp<int>(extra, 0, kMostExtra));
+      values.growth_ticks = grows ? kGrowthTicks : values.growth_ticks;
+    });
+  }
+
+  // A change that loses a race is dropped.
+  template <class Change>
+  void update(Change change) noexcept {
+    std::uint64_t before = stored_->original.load(relaxed);
+    Values values = unpack(before);
+    change(values);
+    const auto after = std::bit_cast<std::uint64_t>(values);
+    if (!stored_->original.compare_exchange(before, after, relaxed, relaxed)) {
+      return;
+    }
+    adopt(values);
+    copy_ = stored_->copy.load(relaxed);
+    // The start of growth is published at once, since growth lasts little longer than a copy.
+    if (const Values copy = unpack(copy_);
+        static_cast<std::uint16_t>(values.now - copy.now) >= kCopyTicks ||
+        (values.growth_ticks != 0 && copy.growth_ticks == 0)) {
+      copy_ = after;
+      stored_->copy.store(after, relaxed);
+    }
+  }
+
+  Stored* stored_;
+  std::uint64_t copy_ = 0;  // As it was last seen.
+  Tick now_ = 0, probation_clock_ = 0;
+  unsigned target_ = kLeastProbation, allowance_ = kLeastProbation;
 };
 
 }  // namespace bufmap::detail::pool

@@ -39,7 +39,7 @@ class BarePool {
   // Returns the buffer, or BUFMAP_NONE if the policy names none.
   BufferId load(std::uint32_t block, unsigned index = 0, bool ahead = false) {
     const detail::Key key{1, 2, block};
-    const BufferId buffer = client(index).choose(*this, hash(key), [&](BufferId victim, Word seen) {
+    const auto try_evict = [&](BufferId victim, Word seen) {
       const bool had_page = (seen & detail::pool::kValid) != 0;
       const bool taken = descriptor(victim).replace(seen, detail::pool::kClaimed);
       if (taken && had_page) {
@@ -47,7 +47,8 @@ class BarePool {
         ++evictions;
       }
       return taken;
-    });
+    };
+    const BufferId buffer = client(index).choose(*this, hash(key), try_evict, ahead);
     if (buffer != BUFMAP_NONE) {
       descriptor(buffer).set_key(key);
       cached[block] = buffer;

@@ -181,6 +181,15 @@ TEST_F(Policy, APageThatMovesKeepsItsPlaceInItsQueue) {
   EXPECT_EQ(scan(0, kPopular), 0U);
 }
 
+TEST_F(Policy, AQuarterOfThePoolThatIsPrefetchedIsReadOnce) {
+  start();
+  scan(kOther, kBuffers);
+  storage.reads = 0;
+  ASSERT_EQ(client->prefetch(block(0), kBuffers / 4), Status::ok);
+  EXPECT_EQ(scan(0, kBuffers / 4), 0U);
+  EXPECT_EQ(storage.reads, kBuffers / 4);
+}
+
 using Ring = Policy;
 
 TEST_F(Ring, AScanUsesFewBuffersAndLeavesTheWorkingSet) {
@@ -200,47 +209,62 @@ TEST_F(Ring, AScanUsesFewBuffersAndLeavesTheWorkingSet) {
   }
 }
 
-TEST_F(Ring, ALoadLosesNoPageAndEndsWithTheRing) {
+TEST_F(Ring, ItUsesFreeBuffersFirst) {
   start();
   ASSERT_EQ(client->set_ring(4), Status::ok);
+  scan(0, kBuffers);
+  EXPECT_EQ(stats().evictions, 0U);
+  scan(kScanned, 100);
+  EXPECT_EQ(scan(0, kBuffers - 4), 0U);
+}
+
+TEST_F(Ring, ALoadLosesNoPageAndEndsWithTheRing) {
+  start();
+  scan(kOther, kBuffers);
+  ASSERT_EQ(client->set_ring(4), Status::ok);
+  std::set<BufferId> used;
   for (std::uint32_t i = 0; i < 100; ++i) {
     set_value(*client, block(i), i + 1);
+    used.insert(get(i));
   }
-  EXPECT_EQ(stats().used, 4U);
+  EXPECT_EQ(used.size(), 4U);
   ASSERT_EQ(client->flush(), Status::ok);
   for (std::uint32_t i = 0; i < 100; ++i) {
     EXPECT_EQ(storage.values[i], i + 1);
   }
   ASSERT_EQ(client->set_ring(0), Status::ok);
-  scan(0, 100);
-  EXPECT_EQ(stats().used, 100U);
+  warm(100);
+  EXPECT_EQ(scan(0, 100), 0U);
 }
 
 TEST_F(Ring, APageThatIsPinnedOrThatAnotherClientUsesLeavesIt) {
   start();
+  scan(kOther, kBuffers);
   ASSERT_EQ(client->set_ring(2), Status::ok);
   const Result<Page> pinned = client->get(block(0));
   get(1);
   ASSERT_TRUE(attach().get(block(1)));
-  scan(2, 20);
-  EXPECT_EQ(stats().used, 4U);
+  std::set<BufferId> used;
+  for (std::uint32_t i = 2; i < 22; ++i) {
+    used.insert(get(i));
+  }
+  EXPECT_EQ(used.size(), 2U);
   EXPECT_EQ(scan(0, 2), 0U);
 }
 
 TEST_F(Ring, ItSparesAPageThatHasTakenOverItsBuffer) {
-  start(8);
+  start();
+  scan(kOther, kBuffers);
   ASSERT_EQ(client->set_ring(1), Status::ok);
-  get(kOther);
-  ASSERT_EQ(client->truncate(block(0), kOther), Status::ok);
-  PoolClient other = attach();
-  ASSERT_EQ(other.set_ring(1), Status::ok);
-  ASSERT_TRUE(other.get(block(0)));
-  get(1);
-  EXPECT_EQ(stats().evictions, 0U);
+  const BufferId buffer = get(kScanned);
+  ASSERT_EQ(client->truncate(block(0), kScanned), Status::ok);
+  ASSERT_EQ(attach().get(block(0))->buffer(), buffer);
+  EXPECT_NE(get(1), buffer);
 }
 
 TEST_F(Ring, CCanAskForOne) {
   start();
+  scan(kOther, kBuffers);
   const Storage functions = make_storage(storage);
   bufmap_pool_client* handle = nullptr;
   ASSERT_EQ(
@@ -254,8 +278,9 @@ TEST_F(Ring, CCanAskForOne) {
     ASSERT_EQ(bufmap_pool_get(handle, &tag, BUFMAP_LOCK_NONE, &page), BUFMAP_OK);
     bufmap_page_release(handle, &page);
   }
-  EXPECT_EQ(stats().used, 3U);
   bufmap_pool_detach(handle);
+  EXPECT_EQ(scan(7, 3), 0U);
+  EXPECT_EQ(scan(0, 7), 7U);
 }
 
 // Returns the hits.
@@ -293,7 +318,7 @@ TEST(Lanes, NoLineIsWrittenByMoreThanAFewMisses) {
       }
     }
   }
-  EXPECT_LE(std::ranges::max(writes), kMisses / 6);  // Of 16 lanes, two can share a line.
+  EXPECT_LE(std::ranges::max(writes), kMisses / 6);  // A lane has a sixteenth of them.
 }
 
 TEST(Lanes, AFullPoolGoesOnFromZerosOrFromAnyBytes) {
@@ -311,12 +336,17 @@ TEST(Lanes, AFullPoolGoesOnFromZerosOrFromAnyBytes) {
   }
 }
 
-TEST(Lanes, AnExchangeCarriesThePlaceInTheQueue) {
+TEST(Lanes, AnExchangeCarriesTheQueue) {
   BarePool pool(64);
   get_all(pool, 0, 64);
   const BufferId in_main = pool.cached[0], on_probation = pool.cached[60];
   pool.client().swapped(in_main, on_probation);
-  EXPECT_EQ(pool.load(100), in_main);
+  std::set<BufferId> used;
+  for (std::uint32_t number = 100; number < 120; ++number) {
+    used.insert(pool.load(number));
+  }
+  EXPECT_TRUE(used.contains(in_main));
+  EXPECT_FALSE(used.contains(on_probation));
 }
 
 TEST(Lanes, TheFirstGetOfAPageThatWasReadAheadIsNoReuse) {
@@ -329,6 +359,51 @@ TEST(Lanes, TheFirstGetOfAPageThatWasReadAheadIsNoReuse) {
     }
   }
   EXPECT_EQ(get_all(pool, 0, 240), 240U);
+}
+
+// Reads ahead until the policy names no victim, and returns how many pages that was.
+std::uint32_t read_ahead(BarePool& pool, std::uint32_t first, std::uint32_t most) {
+  std::uint32_t count = 0;
+  while (count < most && pool.load(first + count, 0, true) != BUFMAP_NONE) {
+    ++count;
+  }
+  return count;
+}
+
+TEST(Lanes, ReadingAheadStopsBeforeItEvictsItsOwnPages) {
+  constexpr std::uint32_t kBuffers = 1000;
+  for (const std::uint32_t used : {kBuffers, kBuffers / 10, 0U}) {
+    for (const std::size_t ring : {0U, 32U}) {
+      BarePool pool(kBuffers);
+      for (int pass = 0; pass < 2; ++pass) {
+        get_all(pool, 0, used);
+      }
+      ASSERT_EQ(pool.client().set_ring(pool, ring), Status::ok);
+      const std::uint32_t count = read_ahead(pool, 5000, 2 * kBuffers);
+      EXPECT_GE(count, std::max<std::size_t>(kBuffers - used, ring != 0 ? ring : kBuffers / 4));
+      EXPECT_EQ(get_all(pool, 5000, count), count) << used << ' ' << ring;
+    }
+  }
+}
+
+TEST(Lanes, OtherMissesTakeFewOfThePagesThatWereReadAhead) {
+  BarePool pool(1024);
+  get_all(pool, 0, 1024);
+  ASSERT_EQ(read_ahead(pool, 5000, 256), 256U);
+  get_all(pool, 9000, 200);
+  EXPECT_GE(get_all(pool, 5000, 256), 256U - 2 * 16);  // There are 16 lanes.
+}
+
+TEST(Lanes, PagesThatWereReadAheadInVainSpareTheWorkingSetAndLeaveInTime) {
+  BarePool pool(1024);
+  get_all(pool, 2000, 1024);
+  for (int pass = 0; pass < 3; ++pass) {
+    get_all(pool, 0, 512);
+  }
+  const std::uint32_t wasted = read_ahead(pool, 5000, 1024);
+  get_all(pool, 9000, 2048);
+  EXPECT_EQ(get_all(pool, 0, 512), 512U);
+  EXPECT_EQ(pool.cached.lower_bound(5000), pool.cached.lower_bound(5000 + wasted));
 }
 
 TEST(Lanes, ItNamesNoVictimWhenAllArePinnedAndFindsTheOneThatIsNot) {
@@ -365,6 +440,24 @@ TEST(Lanes, TheNextVictimsAreKnownAhead) {
     }
   }
   EXPECT_GE(foreseen, kRounds * kMissesInARound * 97 / 100);
+}
+
+TEST(Lanes, ALookAheadCostsWhatItsBudgetAllowsAndSaysWhenItHasSeenAll) {
+  constexpr unsigned kLanes = 128, kBudget = 32;
+  BarePool pool(kLanes * 64UL);
+  get_all(pool, 0, kLanes * 64);
+  for (int round = 0; round < 2; ++round) {
+    for (unsigned call = 1; call <= kLanes / kBudget; ++call) {
+      std::set<BufferId> lanes;
+      const auto visit = [&](BufferId buffer, BarePool::Word /*state*/) {
+        lanes.insert(buffer / 64);
+        return true;
+      };
+      EXPECT_EQ(pool.client().for_each_next_victim(pool, visit, kBudget), call == kLanes / kBudget);
+      EXPECT_EQ(lanes.size(), kBudget);
+    }
+    get_all(pool, 100'000, kLanes);  // Each lane has a new front.
+  }
 }
 
 TEST(Lanes, ALookAheadThatStopsGoesOnInTheSameLane) {
