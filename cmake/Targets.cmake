@@ -40,7 +40,7 @@ function(bufmap_core_library target)
   # Under CMAKE_UNITY_BUILD, each layer is one unit.
   foreach(source IN LISTS ARGN)
     get_filename_component(path ${source} ABSOLUTE)
-    if(path MATCHES "/src/([a-z_]+)/[^/]+\\.cpp$")
+    if(path MATCHES "/src/([a-z_]+)/(process/)?[^/]+\\.cpp$")
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
     endif()
   endforeach()

@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS os/*.cpp memory/*.cpp sync/*.cpp table/*.cpp storage/*.cpp
-  pool/*.cpp slru/*.cpp procarray/*.cpp c_api/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS os/*.cpp os/process/*.cpp memory/*.cpp sync/*.cpp table/*.cpp
+  storage/*.cpp pool/*.cpp slru/*.cpp procarray/*.cpp c_api/*.cpp)
 
 bufmap_core_library(bufmap ${sources})
 add_library(bufmap::bufmap ALIAS bufmap)

@@ -15,4 +15,7 @@ BUFMAP_API std::uint64_t process_id() noexcept;
 /// As bufmap_declare_dead().
 BUFMAP_API Status declare_dead(std::uint64_t process) noexcept;
 
+/// As bufmap_supervise_children().
+BUFMAP_API void supervise_children() noexcept;
+
 }  // namespace bufmap

@@ -15,7 +15,9 @@ constexpr int kDamaged = 1, kNotInspected = 2;
 int fail(const std::string& subject, Status status) {
   const char* cause = status == Status::system ? std::strerror(errno) : message(status);
   std::cerr << "bufmap-inspect: " << subject << ": " << cause << '\n';
-  return status == Status::corrupt || status == Status::truncated ? kDamaged : kNotInspected;
+  const bool damaged =
+      status == Status::corrupt || status == Status::truncated || status == Status::client_died;
+  return damaged ? kDamaged : kNotInspected;
 }
 
 int run(int argc, char** argv) {

@@ -3,13 +3,14 @@
 #include <bufmap/hazard.hpp>
 #include <bufmap/heap.hpp>
 #include <bufmap/pool.hpp>
+#include <bufmap/procarray.hpp>
 #include <bufmap/table.hpp>
 
 #include <iomanip>
 #include <map>
 #include <vector>
 
-#include "os/identity.hpp"
+#include "os/process/identity.hpp"
 #include "table/layout.hpp"
 
 namespace bufmap::inspect {
@@ -27,13 +28,20 @@ void list_clients(const detail::ClientSlots& clients, std::ostream& out) {
   }
   held.erase(detail::ProcessId::none);
   for (const auto& [process, count] : held) {
-    const detail::Identity identity = detail::Identity::unpack(process);
+    const detail::Identity identity(process);
     constexpr const char* kStates[] = {"alive", "dead", "cannot be judged from here"};
-    field(out, "") << "pid " << identity.pid << ": " << count
+    field(out, "") << "pid " << identity.pid() << ": " << count
                    << (count == 1 ? " slot, " : " slots, ")
                    << kStates[static_cast<int>(detail::liveness(process, &clients.owner(0)))]
-                   << " (process id " << static_cast<std::uint64_t>(identity.name()) << ")\n";
+                   << " (process id " << identity.name() << ")\n";
   }
+}
+
+Status report_end(bool ended, std::ostream& out) {
+  if (ended) {
+    field(out, "ENDED") << message(Status::client_died) << '\n';
+  }
+  return ended ? Status::client_died : Status::ok;
 }
 
 Status describe(const Table& table, Memory memory, std::ostream& out) {
@@ -100,6 +108,13 @@ Status describe(const BufferPool& pool, Memory /*memory*/, std::ostream& out) {
   return Status::ok;
 }
 
+Status describe(const ProcArray& array, Memory /*memory*/, std::ostream& out) {
+  field(out, "client slots") << array.config().max_clients << '\n';
+  field(out, "xids") << "next " << array.next_xid() << ", last horizon "
+                     << array.cached_oldest_xmin() << '\n';
+  return report_end(array.check() != Status::ok, out);
+}
+
 // One line a page, with tabs between the columns.
 Status list_pages(const BufferPool& pool, std::ostream& out) {
   constexpr std::pair<unsigned, const char*> kFlags[] = {{BUFMAP_PAGE_DIRTY, "dirty"},
@@ -156,9 +171,11 @@ Status describe(const Region& region, const Segment& segment, bool pages, std::o
   static_cast<void>(describe_as<Table>("a table", memory, out, status) ||
                     describe_as<HazardDomain>("a hazard domain", memory, out, status) ||
                     describe_as<Heap>("a heap", memory, out, status) ||
-                    describe_as<BufferPool>("a buffer pool", memory, out, status));
+                    describe_as<BufferPool>("a buffer pool", memory, out, status) ||
+                    describe_as<ProcArray>("a proc array", memory, out, status));
   const Result<BufferPool> pool = BufferPool::open(memory);
-  return pages && pool ? list_pages(*pool, out) : status;
+  const Status listed = pages && pool ? list_pages(*pool, out) : Status::ok;
+  return status != Status::ok ? status : listed;
 }
 
 }  // namespace

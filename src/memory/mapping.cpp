@@ -21,8 +21,8 @@
 #include "memory/cgroup.hpp"
 #include "os/errors.hpp"
 #include "os/mix.hpp"
+#include "os/process/shared_file.hpp"
 #include "os/procfs.hpp"
-#include "os/shared_file.hpp"
 
 namespace bufmap::detail {
 namespace {

@@ -8,8 +8,8 @@
 #include "os/errors.hpp"
 #include "os/file_lock.hpp"
 #include "os/mix.hpp"
+#include "os/process/shared_file.hpp"
 #include "os/procfs.hpp"
-#include "os/shared_file.hpp"
 
 namespace bufmap::detail {
 namespace {

@@ -1,34 +1,41 @@
 #include "os/procfs.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
+#include <algorithm>
 #include <cinttypes>
 #include <cstring>
 
 namespace bufmap::detail::procfs {
 namespace {
 
-std::optional<ino_t> inode_of(const char* path) {
-  struct stat info {};
-  return stat(path, &info) == 0 ? std::optional(info.st_ino) : std::nullopt;
+ino_t inode_of(const char* path) {
+  FileInfo info{};
+  return stat(path, &info) == 0 ? info.st_ino : 0;
+}
+
+// For the short files that every judgement reads. The text is empty after a failure.
+template <std::size_t kSize>
+const char* read_start(const char* path, char (&text)[kSize]) {
+  const Result<File> file = File::open(path, O_RDONLY);
+  text[std::max<ssize_t>(file ? read(file->fd(), text, kSize - 1) : 0, 0)] = '\0';
+  return text;
 }
 
 // Field numbers are those of proc(5). The second, the name, may hold spaces and parentheses.
-std::optional<Process> parse_stat(const char* line) {
-  constexpr int kState = 3, kThreads = 20, kStart = 22;
-  const char* fields[kStart + 1] = {};
-  const char* cursor = std::strrchr(line, ')');
-  for (int field = kState; field <= kStart; ++field) {
+std::optional<Process> parse_stat(const char* path) {
+  constexpr int kState = 3, kThreads = 20, kStart = 22, kStack = 28;
+  char text[1024];
+  const char* fields[kStack + 1] = {};
+  const char* cursor = std::strrchr(read_start(path, text), ')');
+  for (int field = kState; field <= kStack; ++field) {
     cursor = cursor != nullptr ? std::strchr(cursor, ' ') : nullptr;
     if (cursor == nullptr) {
       return std::nullopt;
     }
     fields[field] = ++cursor;
   }
+  const auto value = [&](int field) { return std::strtoull(fields[field], nullptr, 10); };
   const bool zombie = *fields[kState] == 'Z' || *fields[kState] == 'X';
-  return Process{zombie && std::strtol(fields[kThreads], nullptr, 10) <= 1,
-                 std::strtoull(fields[kStart], nullptr, 10)};
+  return Process{zombie && value(kThreads) <= 1, value(kStart), value(kStack)};
 }
 
 }  // namespace
@@ -52,9 +59,17 @@ std::optional<Process> process(pid_t pid) {
   // Not /proc/PID/stat, which qemu-user makes up when a process reads its own.
   char path[48];
   std::snprintf(path, sizeof path, "/proc/%d/task/%d/stat", pid, pid);
-  std::optional<Process> found;  // The name may hold a newline, so the last line decides.
-  for_each_line(path, [&](const char* line) { found = parse_stat(line); });
-  return found;
+  return parse_stat(path);
+}
+
+std::optional<Process> own_process() {
+  char pid[16] = {};
+  std::optional<Process> own =
+      readlink("/proc/self", pid, sizeof pid - 1) > 0 ? process(std::atoi(pid)) : std::nullopt;
+  if (own && own->stack == 0) {  // The main thread has ended.
+    own->stack = parse_stat("/proc/thread-self/stat").value_or(Process{}).stack;
+  }
+  return own;
 }
 
 bool has_our_pids() {
@@ -67,35 +82,33 @@ bool has_our_pids() {
   return found;
 }
 
-std::optional<std::int64_t> boot_time_offset() {
+std::optional<std::uint64_t> boot_time_offset() {
   constexpr ino_t kInitial = 0xEFFFFFFA;
-  const std::optional<ino_t> ours = inode_of("/proc/thread-self/ns/time");
-  if (ours.value_or(kInitial) == kInitial) {
+  const ino_t ours = inode_of("/proc/thread-self/ns/time");
+  if (ours == 0 || ours == kInitial) {
     return 0;
   }
   // The file describes the namespace that children get. A part of a tick would round either way.
-  std::optional<std::int64_t> ticks;
+  std::optional<std::uint64_t> ticks;
   if (ours == inode_of("/proc/self/ns/time_for_children")) {
     for_each_line("/proc/self/timens_offsets", [&](const char* line) {
       const std::int64_t per_second = sysconf(_SC_CLK_TCK), tick = 1'000'000'000 / per_second;
       std::int64_t seconds = 0, nanoseconds = 0;
       if (std::sscanf(line, "boottime %" SCNd64 " %" SCNd64, &seconds, &nanoseconds) == 2 &&
           nanoseconds % tick == 0) {
-        ticks = seconds * per_second + nanoseconds / tick;
+        ticks = static_cast<std::uint64_t>(seconds * per_second + nanoseconds / tick);
       }
     });
   }
   return ticks;
 }
 
-std::optional<ino_t> pid_namespace() { return inode_of("/proc/self/ns/pid"); }
+ino_t pid_namespace() { return inode_of("/proc/thread-self/ns/pid"); }
 
 std::optional<std::uint32_t> boot() {
-  std::optional<std::uint32_t> bits;
-  for_each_line("/proc/sys/kernel/random/boot_id", [&](const char* line) {
-    bits = static_cast<std::uint32_t>(std::strtoul(line, nullptr, 16));
-  });
-  return bits;
+  char text[9];
+  const auto bits = std::strtoul(read_start("/proc/sys/kernel/random/boot_id", text), nullptr, 16);
+  return *text != '\0' ? std::optional(static_cast<std::uint32_t>(bits)) : std::nullopt;
 }
 
 }  // namespace bufmap::detail::procfs

@@ -1,9 +1,6 @@
 // What /proc says of processes and of the boot. Every answer is absent where /proc cannot give it.
 #pragma once
 
-#include <sys/types.h>
-
-#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
@@ -39,16 +36,18 @@ std::optional<std::size_t> number(const char* path, std::string_view key = "");
 struct Process {
   bool exited;  // A zombie with no thread left. A main thread may end before the others.
   std::uint64_t start_ticks;  // On the caller's clock: see boot_time_offset().
+  std::uint64_t stack;        // Where its program's stack began, or 0 if that is hidden.
 };
 
 // `pid` is in the namespace of /proc, which is the caller's own if has_our_pids().
 std::optional<Process> process(pid_t pid);
+std::optional<Process> own_process();
 bool has_our_pids();
 
-// The ticks that the caller's time namespace adds to every start time.
-std::optional<std::int64_t> boot_time_offset();
+// The ticks that the caller's time namespace adds to every start time, modulo 2^64.
+std::optional<std::uint64_t> boot_time_offset();
 
-std::optional<ino_t> pid_namespace();
+ino_t pid_namespace();  // Or 0.
 
 // The first 32 bits of the kernel's random name for this boot.
 std::optional<std::uint32_t> boot();

@@ -1,6 +1,7 @@
 // How one client waits for another: a short spin, then a futex.
 #pragma once
 
+#include <bufmap/detail/os/atomic.hpp>
 #include <bufmap/detail/os/deadline.hpp>
 #include <bufmap/detail/os/seam.hpp>
 #include <bufmap/status.hpp>
@@ -70,6 +71,12 @@ bool spin_then_sleep(const void* word, Instant deadline, Done done, Announce ann
   return !expected || sleep_on(word, *expected, deadline);
 }
 
+// It may return early.
+inline void sleep_until(Instant deadline) noexcept {
+  const std::uint32_t never_woken = 0;
+  os::futex_wait(&never_woken, 0, deadline, kAnyWaiter);
+}
+
 // A bounded wait for a process that may wake nobody, because it may die or be stopped.
 class Backoff {
  public:
@@ -80,20 +87,51 @@ class Backoff {
     if (has_passed(deadline_)) {
       return false;
     }
-    os::futex_wait(&never_woken_, 0, os::now() + std::chrono::milliseconds(1), kAnyWaiter);
+    sleep_until(os::now() + std::chrono::milliseconds(1));
     return true;
   }
 
  private:
   Instant deadline_;
-  std::uint32_t never_woken_ = 0;
 };
 
-// An unbounded wait for another client, which checks now and then whether that client has died. The
-// deadline outlasts each sleep, or a stream of signals would put the check off for ever.
+// Tells a waiter when to look for dead clients, so that all the waiters of a structure together
+// look at most once in a period.
+//
+// A waiter notes the count of looks as its period starts. At the end it looks only if it can raise
+// that same count. No time is shared, since clocks differ between namespaces and boots, and nothing
+// is held, so a waiter may die anywhere. A period outlasts each sleep, or a stream of signals would
+// put the look off for ever.
 class DeathWatch {
  public:
+  using Looks = Atomic<std::uint32_t>;  // Any value is valid.
+
   static constexpr std::chrono::milliseconds kPeriod{200};
+
+  DeathWatch() = default;
+  explicit DeathWatch(Looks& looks) noexcept : looks_(&looks) {}
+
+  // For a waiter that keeps others out. It leaves the looks to them, if any are waiting.
+  void bar_others() noexcept { bars_others_ = true; }
+
+  // When to end the next sleep. Whoever looked last waits longer, so that the turn passes on: not
+  // every process can judge every other.
+  Instant deadline() noexcept {
+    if (start_ == kNever) {
+      seen_ = looks_->load(relaxed);
+      start_ = os::now();
+    }
+    return start_ + kPeriod * (bars_others_ ? 6 : looked_ ? 5 : 4) / 4;
+  }
+
+  // Call it after each sleep that did not end the wait.
+  bool is_my_turn() noexcept {
+    if (!has_passed(deadline())) {
+      return false;
+    }
+    start_ = kNever;
+    return looked_ = looks_->compare_exchange(seen_, seen_ + 1, relaxed, relaxed);
+  }
 
   // Calls `bool sleep(Instant deadline)`, which may return early and is false at the deadline. Once
   // in each period it returns the result of `Status check()`.
@@ -111,6 +149,10 @@ class DeathWatch {
 
  private:
   Instant deadline_ = kNever;
+  Looks* looks_ = nullptr;
+  Instant start_ = kNever;
+  std::uint32_t seen_ = 0;
+  bool looked_ = false, bars_others_ = false;
 };
 
 }  // namespace bufmap::detail

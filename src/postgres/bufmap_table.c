@@ -20,6 +20,7 @@
 #include "storage/proc.h"
 #include "storage/shmem.h"
 
+#include <bufmap/c/process.h>
 #include <bufmap/c/table.h>
 
 #if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 200000
@@ -109,6 +110,8 @@ static void create_table(int size) {
   const int status =
       bufmap_table_create(table_memory, table_bytes, (size_t)size, process_limit(), &options);
 
+  /* After any crash the postmaster builds the table anew, so no backend is ever judged. */
+  bufmap_supervise_children();
   Assert(table_client == NULL);
   if (status != BUFMAP_OK) {
     ereport(ERROR, errmsg("could not create the buffer table: %s", bufmap_strerror(status)));

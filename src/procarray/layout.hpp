@@ -16,6 +16,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "os/wait.hpp"
 #include "slru/xids.hpp"
 
 namespace bufmap::detail {
@@ -36,6 +37,7 @@ struct ProcArrayHeader {
   ProcArrayRecord config;
   ClientSlots::Hint free_slot;
   Atomic<std::uint32_t> abandoned;  // Not zero once a lock is known to have a dead holder.
+  DeathWatch::Looks looks;
 
   alignas(kLineBytes) LWLock xid_lock;
   Atomic<Xid> next_xid;
@@ -53,6 +55,7 @@ struct ProcArrayHeader {
 
   alignas(kLineBytes) Atomic<std::uint64_t> horizon;
   ClientSlots::Hint free_visitor;
+  DeathWatch::Looks visitor_looks;
   Owner visitors[kVisitors];
 };
 static_assert(sizeof(ProcArrayHeader) == 5 * kLineBytes);

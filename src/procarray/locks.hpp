@@ -1,9 +1,9 @@
 // Taking the proc array's locks so that a holder's death leaves nobody asleep.
 //
 // A lock does not name its holders. So whoever may hold one is marked: a backend by a bit beside
-// its xmin, a recoverer by the slot that it adopted, and any other caller by a visitor's slot. A
-// client that has waited a whole DeathWatch period looks for a dead process's mark. If it finds
-// one, the array is abandoned for good, and every wait ends with client_died.
+// its xmin, a recoverer by the slot that it adopted, and any other caller by a visitor's slot. The
+// waiters take turns, by a DeathWatch, to look for a dead process's mark. If one is found, the
+// array is abandoned for good, and every wait ends with client_died.
 //
 // A process that dies marked but outside the locks blocks nobody, and is recovered like any other.
 #pragma once
@@ -27,10 +27,13 @@ class MarkedCall {
 template <LockMode kMode>
 class ArrayLock {
  public:
-  ArrayLock(const SharedProcArray& array, LWLock& lock) noexcept BUFMAP_NO_ANALYSIS
+  using Waiter = SharedProcArray::Waiter;
+
+  ArrayLock(const SharedProcArray& array, LWLock& lock,
+            Waiter waiter = Waiter::plain) noexcept BUFMAP_NO_ANALYSIS
       : lock_(lock),
         held_((kMode == LockMode::shared ? lock.try_lock_shared() : lock.try_lock()) ||
-              array.wait_for(lock, kMode)) {}
+              array.wait_for(lock, kMode, waiter)) {}
   ArrayLock(const ArrayLock&) = delete;
   ArrayLock& operator=(const ArrayLock&) = delete;
   ~ArrayLock() BUFMAP_NO_ANALYSIS {

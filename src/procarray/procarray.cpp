@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "os/identity.hpp"
+#include "os/process/identity.hpp"
 #include "procarray/backend.hpp"
 #include "procarray/shared.hpp"
 
@@ -25,13 +25,8 @@ Status upgrade(const SharedProcArray& array) {
   if (stamp.check(ProcArrayHeader::kFormat) == Status::ok) {
     return Status::ok;
   }
-  const detail::ClientSlots clients = array.clients();
-  for (std::uint32_t slot = 0; slot < clients.count(); ++slot) {
-    const detail::ProcessId holder = clients.owner(slot).holder();
-    if (holder != detail::ProcessId::none && !detail::Identity::unpack(holder).current &&
-        detail::liveness(holder, &stamp) == detail::Liveness::alive) {
-      return Status::layout_version;
-    }
+  if (detail::has_live_client(array.clients(), detail::Release::v0_1)) {
+    return Status::layout_version;
   }
   stamp.seal(ProcArrayHeader::kFormat);
   return Status::ok;

@@ -26,14 +26,21 @@ bool has_dead_mark(const ClientSlots& clients, IsMarked is_marked) {
 
 }  // namespace
 
-bool SharedProcArray::wait_for(LWLock& lock, LockMode mode) const noexcept BUFMAP_NO_ANALYSIS {
+bool SharedProcArray::wait_for(LWLock& lock, LockMode mode,
+                               Waiter waiter) const noexcept BUFMAP_NO_ANALYSIS {
+  DeathWatch watch(header_.looks);
+  if (waiter == Waiter::holding_xid_lock) {
+    watch.bar_others();
+  }
   while (check() == Status::ok) {
-    if (mode == LockMode::shared ? lock.try_lock_shared_for(DeathWatch::kPeriod)
-                                 : lock.try_lock_for(DeathWatch::kPeriod)) {
+    const Instant patience = watch.deadline() - os::now();
+    if (mode == LockMode::shared ? lock.try_lock_shared_for(patience)
+                                 : lock.try_lock_for(patience)) {
       return true;
     }
-    if (has_dead_mark(clients(), [&](Slot slot) { return xmin(slot).is_marked(); }) ||
-        has_dead_mark(visitors(), [](Slot) { return true; })) {
+    if ((watch.is_my_turn() || waiter == Waiter::recoverer) &&
+        (has_dead_mark(clients(), [&](Slot slot) { return xmin(slot).is_marked(); }) ||
+         has_dead_mark(visitors(), [](Slot) { return true; }))) {
       header_.abandoned.store(1, relaxed);
     }
   }
@@ -43,8 +50,8 @@ bool SharedProcArray::wait_for(LWLock& lock, LockMode mode) const noexcept BUFMA
 // Taking both locks proves that no dead process holds either.
 template <class Repair>
 void SharedProcArray::under_both_locks(Repair repair) const noexcept {
-  if (const ExclusiveArrayLock assigning{*this, header_.xid_lock}) {
-    if (const ExclusiveArrayLock changing{*this, header_.lock}) {
+  if (const ExclusiveArrayLock assigning{*this, header_.xid_lock, Waiter::recoverer}) {
+    if (const ExclusiveArrayLock changing{*this, header_.lock, Waiter::recoverer}) {
       repair();
     }
   }
@@ -80,12 +87,20 @@ std::size_t SharedProcArray::recover_visitors() const noexcept {
   return visitors().recover([&](Slot) { under_both_locks([] {}); });
 }
 
+// Behind a stalled lock every visitor's slot is taken, and those who come later sleep. They have
+// looks of their own, because they look for something else than the lock's waiters do.
 Result<SharedProcArray::Horizons> SharedProcArray::horizons_for_visitor() const noexcept {
+  DeathWatch watch(header_.visitor_looks);
+  Instant nap = std::chrono::microseconds(50);
   while (check() == Status::ok) {
-    if (const Result<ClientSlot> visit = visitors().claim([&] { return recover_visitors(); })) {
+    if (const Result<ClientSlot> visit = visitors().claim([] { return std::size_t{0}; })) {
       return horizons();
     }
-    os::yield();
+    sleep_until(std::min(watch.deadline(), os::now() + nap));
+    nap = std::min<Instant>(2 * nap, DeathWatch::kPeriod / 8);
+    if (watch.is_my_turn()) {
+      recover_visitors();
+    }
   }
   return Status::client_died;
 }

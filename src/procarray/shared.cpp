@@ -87,7 +87,7 @@ Result<Xid> SharedProcArray::assign(Slot slot, bool vacuum) const noexcept {
 }
 
 Status SharedProcArray::check_age(Xid next) const noexcept {
-  const Result<Horizons> oldest = horizons();
+  const Result<Horizons> oldest = horizons(Waiter::holding_xid_lock);
   if (!oldest) {
     return oldest.status();
   }
@@ -99,7 +99,7 @@ Status SharedProcArray::check_age(Xid next) const noexcept {
 // below xmax before their reuse. Listing ends nothing, so snapshots stay reusable, unless it lets
 // xmin pass a vacuum.
 Status SharedProcArray::make_room_in_ring(Xid next) const noexcept {
-  const ExclusiveArrayLock changing(*this, header_.lock);
+  const ExclusiveArrayLock changing(*this, header_.lock, Waiter::holding_xid_lock);
   if (!changing) {
     return Status::client_died;
   }
@@ -193,14 +193,14 @@ Status SharedProcArray::end_subxids(Slot slot, Xid latest, std::size_t kept) con
 // Let g be the generation seen here. A snapshot of generation g or later has an xmin no older than
 // the bound from the entries. One of an earlier generation has published its xmin where the second
 // loop sees it: a fresh one did so under `lock`, and a reused one before its fence.
-Result<SharedProcArray::Horizons> SharedProcArray::horizons() const noexcept {
+Result<SharedProcArray::Horizons> SharedProcArray::horizons(Waiter waiter) const noexcept {
   Horizons oldest{};
   const auto include = [&oldest](Xid xid, bool vacuum) {
     oldest.oldest_in_use = std::min(oldest.oldest_in_use, xid);
     oldest.oldest_xmin = vacuum ? oldest.oldest_xmin : std::min(oldest.oldest_xmin, xid);
   };
   {
-    const SharedArrayLock reading(*this, header_.lock);
+    const SharedArrayLock reading(*this, header_.lock, waiter);
     if (!reading) {
       return Status::client_died;
     }

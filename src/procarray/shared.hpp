@@ -36,6 +36,10 @@ class SharedProcArray {
  public:
   using Slot = std::uint32_t;
 
+  // How one who waits for a lock looks for a dead holder. A recoverer takes no turns, since it may
+  // know of deaths that others cannot see.
+  enum class Waiter { plain, holding_xid_lock, recoverer };
+
   struct Horizons {
     Xid oldest_xmin;
     Xid oldest_in_use;  // Vacuums included.
@@ -62,13 +66,13 @@ class SharedProcArray {
   // returns the size that `out` must have.
   std::size_t copy_running(std::span<std::uint32_t> out, SnapshotBounds& bounds) const noexcept;
 
-  Result<Horizons> horizons() const noexcept;
+  Result<Horizons> horizons(Waiter waiter = Waiter::plain) const noexcept;
 
   // These are in recovery.cpp. The first two need no mark.
   Result<Horizons> horizons_for_visitor() const noexcept;
   std::size_t recover() const noexcept;
   // Takes the lock, or returns false once the array is abandoned.
-  bool wait_for(LWLock& lock, LockMode mode) const noexcept;
+  bool wait_for(LWLock& lock, LockMode mode, Waiter waiter) const noexcept;
 
   Status check() const noexcept {
     return header_.abandoned.load(relaxed) == 0 ? Status::ok : Status::client_died;

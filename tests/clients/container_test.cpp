@@ -4,16 +4,20 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/syscall.h>
 
 #include <atomic>
 #include <chrono>
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <set>
 #include <string_view>
+#include <thread>
 
 #include "clients/structures.hpp"
 #include "harness/temp_directory.hpp"
+#include "os/procfs.hpp"
 #include "support/await.hpp"
 
 namespace bufmap::test {
@@ -31,11 +35,11 @@ bool make_mounts_private() {
 }
 
 // Runs `body` as process 1 of a new pid namespace, whose other processes end with it.
-bool in_container(const std::function<void()>& body) {
+bool in_container(const std::function<void()>& body, bool own_proc = true) {
   return Child([&] {
            ASSERT_TRUE(make_mounts_private() && unshare(CLONE_NEWPID) == 0);
            EXPECT_TRUE(Child([&] {
-                         ASSERT_EQ(mount("proc", "/proc", "proc", 0, nullptr), 0);
+                         ASSERT_TRUE(!own_proc || mount("proc", "/proc", "proc", 0, nullptr) == 0);
                          body();
                        }).succeeded());
          })
@@ -118,6 +122,84 @@ TEST_P(Containers, WithNoFileTheSupervisorDecides) {
                 EXPECT_EQ(attach(anonymous_), Status::ok);
               })
                   .succeeded());
+}
+
+// Each is process 1, and soon of a namespace whose number an earlier one had.
+TEST_P(Containers, NoWorkerHasTheIdOfAnEarlierOne) {
+  const Shared<std::atomic<std::uint64_t>> id;
+  std::set<std::uint64_t> ids;
+  for (int worker = 0; worker < 8; ++worker) {
+    EXPECT_TRUE(in_container([&] { *id = process_id(); }, /*own_proc=*/false));
+    EXPECT_TRUE(ids.insert(*id).second);
+    EXPECT_NE(*id >> 43 & 0xFF, 0U) << "it does not know when it started";
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // Start times count in ticks.
+  }
+}
+
+TEST_P(Containers, WithAForeignProcALiveNeighbourIsNeverDead) {
+  const auto neighbours = [&] {
+    Resident client([&] { return hold(anonymous_); });
+    EXPECT_EQ(attach(anonymous_), Status::too_many_clients);
+    client.kill();
+    EXPECT_EQ(attach(anonymous_), Status::ok);
+  };
+  EXPECT_TRUE(in_container(neighbours, /*own_proc=*/false));
+}
+
+// Attaches from a second thread, before or after the main one has ended, and stays.
+void hold_without_main_thread(const std::function<AnyClient()>& hold, bool attaches_first,
+                              std::atomic<bool>& ready) {
+  std::thread([hold, client = attaches_first ? hold() : nullptr, &ready]() mutable {
+    await([] { return detail::procfs::number("/proc/self/statm") == 0U; });
+    client = client ? client : hold();
+    for (ready = true;;) {
+      pause();
+    }
+  }).detach();
+  syscall(SYS_exit, 0);
+}
+
+TEST_P(Containers, AProcessLivesAsLongAsAnyOfItsThreads) {
+  for (const bool attaches_first : {false, true}) {
+    const Shared<std::atomic<bool>> ready;
+    const auto beside_it = [&](Segment& segment) {
+      *ready = false;
+      Child client(
+          [&] { hold_without_main_thread([&] { return hold(segment); }, attaches_first, *ready); });
+      await([&] { return ready->load(); });
+      EXPECT_EQ(attach(segment), Status::too_many_clients);
+    };
+    beside_it(anonymous_);
+    EXPECT_EQ(attach(anonymous_), Status::ok);
+    EXPECT_TRUE(in_container([&] { beside_it(named_); }));
+    EXPECT_EQ(attach(named_), Status::ok);
+  }
+}
+
+// Without a file lock, one exec in 4,096 goes unseen. So it has two tries.
+TEST_P(Containers, AnExecEndsItsClients) {
+  const auto attach_after_exec = [](Segment& segment) {
+    Child client([&] {
+      const AnyClient held = hold(segment);
+      execl("/bin/sh", "sh", "-c", "kill -STOP $$", nullptr);
+    });
+    siginfo_t info{};
+    waitid(P_PID, static_cast<id_t>(client.pid()), &info, WSTOPPED | WEXITED | WNOWAIT);
+    EXPECT_EQ(info.si_code, CLD_STOPPED);
+    return attach(segment);
+  };
+  EXPECT_EQ(attach_after_exec(named_), Status::ok);
+  EXPECT_TRUE(attach_after_exec(anonymous_) == Status::ok ||
+              attach_after_exec(anonymous_) == Status::ok);
+}
+
+// /proc hides its stack, which must not look like an exec.
+TEST_P(Containers, AnotherUsersClientIsAlive) {
+  const Resident client([&] { return hold(anonymous_); });
+  EXPECT_TRUE(Child([&] {
+                ASSERT_EQ(setuid(65534), 0);
+                EXPECT_EQ(attach(anonymous_), Status::too_many_clients);
+              }).succeeded());
 }
 
 // In anonymous memory no file lock helps, so the start times alone must agree.

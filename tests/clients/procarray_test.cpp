@@ -5,9 +5,8 @@
 
 #include "clients/stepper.hpp"
 #include "clients/structures.hpp"
-#include "os/identity.hpp"
-#include "os/procfs.hpp"
 #include "procarray/shared.hpp"
+#include "support/old_ids.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -187,11 +186,8 @@ TEST(ProcArrayUpgrade, WaitsUntilTheFirstReleaseHasLeft) {
   detail::ProcArrayHeader& header = header_of(array);
   header.stamp.seal(detail::ProcArrayHeader::kFirstFormat);
   Resident old([] { return nullptr; });
-  detail::Identity identity = detail::Identity::unpack(detail::os::current_process(nullptr));
-  identity.pid = old.pid();
-  identity.current = false;
-  identity.start = identity.start_of(detail::procfs::process(old.pid())->start_ticks, 0);
-  ASSERT_TRUE(detail::SharedProcArray(header).clients().owner(0).try_claim(identity.pack()));
+  const auto id = id_in_0_1(old.pid(), detail::procfs::process(old.pid())->start_ticks);
+  ASSERT_TRUE(detail::SharedProcArray(header).clients().owner(0).try_claim(id));
 
   EXPECT_EQ(array->join().status(), Status::layout_version);
   old.kill();

@@ -1,6 +1,7 @@
 #include <bufmap/hazard.hpp>
 #include <bufmap/heap.hpp>
 #include <bufmap/pool.hpp>
+#include <bufmap/procarray.hpp>
 #include <bufmap/segment.hpp>
 #include <bufmap/table.hpp>
 
@@ -11,6 +12,7 @@
 #include <string>
 
 #include "memory/scratch_name.hpp"
+#include "procarray/layout.hpp"
 #include "support/clients.hpp"
 #include "support/files.hpp"
 #include "support/printers.hpp"
@@ -104,6 +106,14 @@ TEST_F(Inspect, ReportsDamage) {
   inspect(name.text(), 2, {"UNREADABLE", message(Status::layout_version)});
   std::filesystem::resize_file(name.path(), segment.memory().size() - 1);
   inspect(name.text(), 1, {message(Status::truncated)});
+}
+
+TEST_F(Inspect, ReportsAProcArrayThatADeathHasEnded) {
+  ASSERT_TRUE(segment.place<ProcArray>("array", {.max_clients = 2}));
+  inspect(name.text(), 0, {"a proc array"});
+  auto& header = *reinterpret_cast<detail::ProcArrayHeader*>(segment.find("array")->data());
+  header.abandoned.store(1, detail::relaxed);
+  inspect(name.text(), 1, {"ENDED", message(Status::client_died)});
 }
 
 TEST_F(Inspect, NamesWhatIsWrongWithTheRequest) {

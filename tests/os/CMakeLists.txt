@@ -1,1 +1,2 @@
-bufmap_add_test(os_test LABEL os SOURCES futex_test.cpp process_test.cpp status_test.cpp wait_test.cpp)
+bufmap_add_test(os_test LABEL os OBSERVED
+  SOURCES futex_test.cpp process_test.cpp status_test.cpp wait_test.cpp)

@@ -10,9 +10,10 @@
 #include <numeric>
 #include <vector>
 
-#include "os/identity.hpp"
+#include "os/process/identity.hpp"
 #include "os/procfs.hpp"
 #include "support/clients.hpp"
+#include "support/old_ids.hpp"
 #include "support/printers.hpp"
 #include "support/shared_memory.hpp"
 
@@ -27,8 +28,11 @@ class ProcessLiveness : public testing::Test {
       os::yield();
     }
   }
-  static Liveness judge(const Identity& identity) { return liveness(identity.pack(), nullptr); }
-  Identity identity() const { return Identity::unpack(*id); }
+  static Liveness judge(ProcessId process) { return liveness(process, nullptr); }
+  // The child's id with other bits, as identity.hpp numbers them.
+  ProcessId flipped(int bit) const {
+    return ProcessId{static_cast<std::uint64_t>(id->load()) ^ std::uint64_t{1} << bit};
+  }
 
   test::Shared<std::atomic<ProcessId>> id;
   test::Child child{[this] {
@@ -39,12 +43,12 @@ class ProcessLiveness : public testing::Test {
 
 TEST_F(ProcessLiveness, ARunningOrStoppedProcessIsAliveUntilItIsKilled) {
   EXPECT_NE(*id, os::current_process(nullptr));
-  EXPECT_EQ(judge(identity()), Liveness::alive);
+  EXPECT_EQ(judge(*id), Liveness::alive);
   child.stop();
-  EXPECT_EQ(judge(identity()), Liveness::alive);
+  EXPECT_EQ(judge(*id), Liveness::alive);
   child.kill();
   errno = EDOM;
-  EXPECT_EQ(judge(identity()), Liveness::dead);
+  EXPECT_EQ(judge(*id), Liveness::dead);
   EXPECT_EQ(errno, EDOM);
 }
 
@@ -52,38 +56,62 @@ TEST_F(ProcessLiveness, AZombieIsDead) {
   kill(child.pid(), SIGKILL);
   siginfo_t info{};
   ASSERT_EQ(waitid(P_PID, static_cast<id_t>(child.pid()), &info, WEXITED | WNOWAIT), 0);
-  EXPECT_EQ(judge(identity()), Liveness::dead);
+  EXPECT_EQ(judge(*id), Liveness::dead);
 }
 
-TEST_F(ProcessLiveness, TheSamePidFromAnotherTimeOrBootIsDead) {
-  const std::uint64_t ticks = procfs::process(child.pid())->start_ticks;
-  const std::uint32_t boot = *procfs::boot();
-  Identity other = identity();
-  ASSERT_EQ(other.start, other.start_of(ticks, boot));
-  other.start = other.start_of(ticks - 1, boot);
-  EXPECT_EQ(judge(other), Liveness::dead);
-  other.start = other.start_of(ticks, boot + 1);
-  EXPECT_EQ(judge(other), Liveness::dead);
+TEST_F(ProcessLiveness, TheSamePidWithAnotherBirthIsDead) {
+  for (int bit = 51; bit < 63; ++bit) {
+    EXPECT_EQ(judge(flipped(bit)), Liveness::dead) << bit;
+  }
 }
 
-TEST_F(ProcessLiveness, AnIdOfTheFirstReleaseIsStillJudged) {
-  const auto id_of_release = [&](std::uint64_t ticks) {
-    const std::uint64_t start = ticks % ((1 << 21) - 1) + 1;
-    return ProcessId{(start << 21 | identity().pid_namespace) << 22 |
-                     static_cast<std::uint64_t>(child.pid())};
-  };
-  const std::uint64_t ticks = procfs::process(child.pid())->start_ticks;
-  EXPECT_EQ(liveness(id_of_release(ticks), nullptr), Liveness::alive);
-  EXPECT_EQ(liveness(id_of_release(ticks + (1 << 20)), nullptr), Liveness::dead);
+TEST_F(ProcessLiveness, TheIdsOfEarlierReleasesAreStillJudged) {
+  const std::uint64_t ticks = procfs::process(child.pid())->start_ticks, boot = *procfs::boot();
+  EXPECT_EQ(judge(test::id_in_0_1(child.pid(), ticks)), Liveness::alive);
+  EXPECT_EQ(judge(test::id_in_0_1(child.pid(), ticks + (1 << 20))), Liveness::dead);
+  EXPECT_EQ(judge(test::id_in_0_2(child.pid(), ticks + boot)), Liveness::alive);
+  EXPECT_EQ(judge(test::id_in_0_2(child.pid(), ticks + boot + 1)), Liveness::dead);
 }
 
 TEST_F(ProcessLiveness, AnotherNamespaceIsUnknownUntilTheSupervisorDeclares) {
-  Identity foreign = identity();
-  ++foreign.pid_namespace;
+  const ProcessId foreign = flipped(30);
   child.kill();
   EXPECT_EQ(judge(foreign), Liveness::unknown);
-  EXPECT_EQ(declare_dead(static_cast<std::uint64_t>(foreign.pack())), Status::ok);
+  EXPECT_EQ(declare_dead(static_cast<std::uint64_t>(foreign)), Status::ok);
   EXPECT_EQ(judge(foreign), Liveness::dead);
+}
+
+TEST_F(ProcessLiveness, NoDeclarationOutranksTheKernel) {
+  EXPECT_EQ(declare_dead(static_cast<std::uint64_t>(id->load())), Status::ok);
+  EXPECT_EQ(judge(*id), Liveness::alive);
+}
+
+// Each worker is process 1 of a namespace whose number is reused, and they start in one tick.
+TEST(ProcessIdentity, ASmallPidIsSaltedAndNoOtherIs) {
+  constexpr ino_t kNamespace = 0xF0000123;
+  for (const pid_t pid : {1, 1023, 1024, 4194303}) {
+    const Identity one(pid, kNamespace, 77, 1), other(pid, kNamespace, 77, ~std::uint64_t{0});
+    EXPECT_EQ(one.name() != other.name(), pid < 1024);
+    EXPECT_EQ(other.pid(), pid);
+    EXPECT_EQ(other.pid_namespace(), 0x223U);
+    EXPECT_EQ(other.birth(), 77U);
+  }
+}
+
+TEST(Supervision, ChildrenReadNothingAndWaitToBeDeclaredDead) {
+  test::Child supervisor([] {
+    supervise_children();
+    EXPECT_NE(Identity(ProcessId{process_id()}).pid_namespace(), 0U);
+    const test::Shared<std::atomic<ProcessId>> id;
+    EXPECT_TRUE(test::Child([&] {
+                  file_calls.openat = [](int, const char*, int, mode_t) -> int { _exit(1); };
+                  *id = os::current_process(nullptr);
+                }).succeeded());
+    EXPECT_EQ(liveness(*id, nullptr), Liveness::unknown);
+    EXPECT_EQ(declare_dead(static_cast<std::uint64_t>(id->load())), Status::ok);
+    EXPECT_EQ(liveness(*id, nullptr), Liveness::dead);
+  });
+  EXPECT_TRUE(supervisor.succeeded());
 }
 
 TEST(DeclareDead, RefusesWhatIsNoOtherProcess) {
@@ -100,7 +128,7 @@ TEST(ProcessIdentity, ALongStatusFileHidesNothing) {
     std::vector<gid_t> groups(2000);
     std::iota(groups.begin(), groups.end(), 1'000'000);
     ASSERT_EQ(setgroups(groups.size(), groups.data()), 0);
-    EXPECT_NE(Identity::unpack(os::current_process(nullptr)).start, Identity::kUnknown);
+    EXPECT_TRUE(procfs::has_our_pids());
   });
   EXPECT_TRUE(child.succeeded());
 }

@@ -2,20 +2,68 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <vector>
+
+#include "observer/observer.hpp"
 
 namespace bufmap::test {
 namespace {
 
-// Otherwise a stream of signals would put the check for a dead client off for ever.
-TEST(DeathWatch, ASleepThatEndsEarlyKeepsItsDeadlineUntilTheCheck) {
-  detail::DeathWatch watch;
-  std::vector<detail::Instant> deadlines;
-  const auto interrupted = [&](detail::Instant until) { return deadlines.push_back(until), true; };
-  const auto check = [] { return Status::client_died; };
-  for (int sleeps = 0; sleeps < 1000 && watch.wait(interrupted, check) == Status::ok; ++sleeps) {
+using detail::DeathWatch;
+using detail::Instant;
+
+// Waiters that wake every millisecond of a simulated time, as under a stream of signals.
+class DeathWatches : public testing::Test, detail::Observer {
+ protected:
+  static constexpr int kPeriods = 100;
+
+  // Returns how often each looked. Waiter i starts to wait at millisecond i.
+  std::vector<int> run(std::vector<DeathWatch> watches) {
+    const detail::Observing observing(this);
+    std::vector<int> turns(watches.size());
+    for (std::size_t tick = 0; time_ < kPeriods * DeathWatch::kPeriod; ++tick) {
+      time_ += std::chrono::milliseconds(1);
+      for (std::size_t i = 0; i < std::min(tick, watches.size()); ++i) {
+        if (watches[i].is_my_turn()) {
+          ++turns[i];
+          gaps.push_back(time_ - std::exchange(last_look_, time_));
+        }
+      }
+    }
+    return turns;
   }
-  EXPECT_EQ(deadlines.front(), deadlines.back());
+
+  DeathWatch::Looks looks{~0U - 3};  // It wraps.
+  std::vector<Instant> gaps;
+
+ private:
+  Instant now() override { return time_; }
+
+  Instant time_{0}, last_look_{0};
+};
+
+TEST_F(DeathWatches, AnyNumberOfWaitersLookAboutOnceInAPeriod) {
+  run(std::vector(256, DeathWatch(looks)));
+  ASSERT_FALSE(gaps.empty());
+  EXPECT_GE(std::ranges::min(gaps), DeathWatch::kPeriod);
+  EXPECT_LE(std::ranges::max(gaps), DeathWatch::kPeriod * 3 / 2);
+}
+
+TEST_F(DeathWatches, TheTurnPassesOn) {
+  EXPECT_GT(std::ranges::min(run(std::vector(3, DeathWatch(looks)))), kPeriods / 10);
+}
+
+TEST_F(DeathWatches, OneWhoBarsOthersLeavesTheLooksToThem) {
+  std::vector watches(2, DeathWatch(looks));
+  watches[0].bar_others();
+  EXPECT_EQ(run(watches)[0], 0);
+}
+
+TEST_F(DeathWatches, OneWhoBarsOthersLooksIfNobodyElseWaits) {
+  std::vector watches(1, DeathWatch(looks));
+  watches[0].bar_others();
+  EXPECT_GT(run(watches)[0], kPeriods / 2);
 }
 
 }  // namespace

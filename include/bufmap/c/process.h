@@ -18,9 +18,14 @@ extern "C" {
  * container, so a client can hand it to its supervisor. */
 BUFMAP_API uint64_t bufmap_process_id(void);
 
-/** Makes the caller's later recoveries, of any structure, take that process for dead. It must
- * really have ended. Fails with BUFMAP_E_BAD_PROCESS for a plain pid or the caller's own id. */
+/** Makes the caller's later recoveries, of any structure, take that process for dead wherever they
+ * cannot tell. It must really have ended. Fails with BUFMAP_E_BAD_PROCESS for a plain pid or the
+ * caller's own id. */
 BUFMAP_API int bufmap_declare_dead(uint64_t process);
+
+/** The processes that the caller forks from now on, and their descendants, attach without reading
+ * /proc. Outside a named segment they then count as alive until they are declared dead. */
+BUFMAP_API void bufmap_supervise_children(void);
 
 #ifdef __cplusplus
 }

@@ -13,7 +13,7 @@ namespace bufmap::detail {
 
 class Owner {
  public:
-  // No ProcessId has this bit: see src/os/identity.hpp.
+  // No ProcessId has this bit: see src/os/process/identity.hpp.
   static constexpr std::uint64_t kAdopted = std::uint64_t{1} << 42;
 
   struct State {

@@ -1,7 +1,7 @@
 // Liveness through the file behind a named segment, which works across containers and boots.
 //
 // Before a process signs a slot in the segment, it read-locks the byte of the file whose offset is
-// its ProcessId. The lock belongs to an open file description that only a mapping keeps alive, and
+// its name. The lock belongs to an open file description that only a mapping keeps alive, and
 // fork() does not copy that mapping. So the kernel drops the lock exactly when the process's memory
 // goes, whatever descriptors it closes and whatever children it leaves.
 //
@@ -11,7 +11,7 @@
 
 #include <bufmap/memory.hpp>
 
-#include "os/identity.hpp"
+#include <cstdint>
 
 namespace bufmap::detail {
 
@@ -27,10 +27,7 @@ const std::byte* shared_file_start(const void* shared) noexcept;
 // A descriptor of the registered file behind `shared`, which stays the registry's, or -1.
 int shared_file_descriptor(const void* shared) noexcept;
 
-// Whether the caller, which is `self`, now holds its lock on a registered file behind `shared`.
-bool lock_shared_file(const void* shared, ProcessId self) noexcept;
-
-// Judges a process that has locked the file behind `shared`.
-Liveness liveness_by_lock(const void* shared, ProcessId self, ProcessId other) noexcept;
+// Whether the caller now holds the lock of its `name` on a registered file behind `shared`.
+bool lock_shared_file(const void* shared, std::uint64_t name) noexcept;
 
 }  // namespace bufmap::detail

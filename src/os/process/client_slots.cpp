@@ -31,22 +31,20 @@ Result<ClientSlot> ClientSlots::try_claim(ProcessId self) const noexcept {
 Result<ClientSlot> ClientSlots::claim(Result<std::size_t> (*recover_dead)(void*),
                                       void* context) const noexcept {
   const ProcessId self = os::current_process(owners_);
-  if (Result<ClientSlot> slot = try_claim(self)) {
-    return slot;
-  }
-  for (Backoff backoff(std::chrono::seconds(2));;) {
-    const Result<std::size_t> recovered = recover_dead(context);
-    if (!recovered) {
-      return recovered.status();
-    }
-    Result<ClientSlot> slot = try_claim(self);
-    // If rivals took all the slots that we freed, more clients may have died meanwhile.
-    const bool try_again =
-        !slot && (*recovered != 0 || (slot.status() == Status::busy && backoff.sleep()));
-    if (!try_again) {
-      return slot;
+  Result<ClientSlot> slot = try_claim(self);
+  Instant next_look = kAtOnce;  // If rivals take all the slots that we free, we look again at once.
+  for (Backoff backoff(std::chrono::seconds(2)); !slot; slot = try_claim(self)) {
+    if (has_passed(next_look)) {
+      const Result<std::size_t> recovered = recover_dead(context);
+      if (!recovered) {
+        return recovered.status();
+      }
+      next_look = *recovered != 0 ? kAtOnce : os::now() + DeathWatch::kPeriod;
+    } else if (slot.status() != Status::busy || !backoff.sleep()) {
+      break;
     }
   }
+  return slot;
 }
 
 void ClientSlots::give_up(std::uint32_t slot) const noexcept {
