@@ -100,30 +100,39 @@ void SlruBank::repair_edit() noexcept {
 }
 
 // The mutex orders all stores to io_round_. The futex only closes the gap after the unlock.
-void SlruBank::wait_for_io(std::size_t way, ProcessId self, DeathWatch& watch) noexcept {
-  BUFMAP_ASSERT((state(way) & kInIo) != 0);
-  const ProcessId owner = buffers_[way].io_owner;
-  const std::uint32_t round = io_round_.load(relaxed);
+void SlruBank::wait_for_io(std::size_t way, ProcessId self) noexcept {
+  const State awaited = state(way);
+  BUFMAP_ASSERT((awaited & kInIo) != 0);
+  const std::uint64_t number = page(way);
   const auto bit = static_cast<WaySet>(1U << way);
-  awaited_ |= bit;
-  unlock();
-  const Status status = watch.wait(
-      [&](Instant until) { return sleep_on(&io_round_, round, until, bit); },
-      [&] { return owner != self && os::is_dead(owner, this) ? Status::client_died : Status::ok; });
-  lock(self);
-  if (status != Status::ok && (state(way) & kInIo) != 0 && buffers_[way].io_owner == owner) {
-    abandon_io(way);
+  for (DeathWatch watch(io_looks_); state(way) == awaited && page(way) == number;) {
+    const std::uint32_t round = io_round_.load(relaxed);
+    awaited_ |= bit;
+    unlock();
+    sleep_on(&io_round_, round, watch.deadline(), bit);
+    lock(self);
+    if (state(way) == awaited && watch.is_my_turn()) {
+      recover_io(self);
+    }
   }
 }
 
-bool SlruBank::recover(ProcessId self) noexcept {
-  lock_.free_dead_readers(self);
+bool SlruBank::recover_io(ProcessId self) noexcept {
+  const auto owner_of = [this](std::size_t way) {
+    return (state(way) & kInIo) != 0 ? buffers_[way].io_owner : ProcessId::none;
+  };
   bool whole = true;
   for (std::size_t way = 0; way < kWays; ++way) {
-    const ProcessId owner = buffers_[way].io_owner;
-    if ((state(way) & kInIo) != 0 && owner != self && os::is_dead(owner, this)) {
-      abandon_io(way);
+    if (const ProcessId owner = owner_of(way); owner != ProcessId::none && owner != self) {
+      unlock();
+      const bool dead = os::is_dead(owner, this);
+      lock(self);
+      if (dead && owner_of(way) == owner) {
+        abandon_io(way);
+      }
     }
+  }
+  for (std::size_t way = 0; way < kWays; ++way) {
     whole = whole && (state(way) & kTorn) == 0;
   }
   return whole;

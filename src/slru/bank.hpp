@@ -115,10 +115,6 @@ class alignas(kLineBytes) SlruBank {
       os::futex_wake(&io_round_, kAllSleepers, due);
     }
   }
-  void downgrade(ProcessId self, BankLock::Slot& slot) noexcept {
-    lock_.add_reader(self, slot);
-    unlock();
-  }
 
   // Shuts out all readers until unlock(). It fails as BankLock::drain() does.
   BUFMAP_INLINE bool begin_changes(ProcessId self) noexcept {
@@ -162,12 +158,10 @@ class alignas(kLineBytes) SlruBank {
   void end_write(std::size_t way, bool durable) noexcept;
   void set_state(std::size_t way, State to) noexcept;
 
-  // Unlocks, sleeps until the buffer's state may have changed, and locks again. It ends the I/O of
-  // a client that has died.
-  void wait_for_io(std::size_t way, ProcessId self, DeathWatch& watch) noexcept;
-
-  // Does at once all that waiters would do about dead clients. False if a page is torn.
-  bool recover(ProcessId self) noexcept;
+  // These two unlock the bank for a while. The first returns once the buffer has changed.
+  void wait_for_io(std::size_t way, ProcessId self) noexcept;
+  // Ends the I/O of dead clients. False if a page is torn.
+  bool recover_io(ProcessId self) noexcept;
 
  private:
   using WaySet = std::uint8_t;  // A bit for each way, which is also its sleepers' futex mask.
@@ -203,6 +197,7 @@ class alignas(kLineBytes) SlruBank {
   Atomic<std::uint8_t> edit_;
   WaySet awaited_;
   WaySet due_;  // Whose sleepers the holder has yet to wake.
+  DeathWatch::Looks io_looks_;
 };
 static_assert(sizeof(SlruBank) == 384, "Slru::bytes() is the same for every layout");
 

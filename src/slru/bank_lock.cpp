@@ -5,8 +5,6 @@
 #include <chrono>
 #include <optional>
 
-#include "os/wait.hpp"
-
 namespace bufmap::detail {
 namespace {
 
@@ -17,11 +15,6 @@ constexpr std::chrono::microseconds kFirstPause{1};
 
 // The most that a missed wake-up delays the holder (invariant 3).
 constexpr std::chrono::milliseconds kSleepOnReaders{10};
-
-// How long a reader waits for a slot, which includes one look for dead readers.
-constexpr std::chrono::milliseconds kSlotTimeout = DeathWatch::kPeriod * 5 / 4;
-
-constexpr std::chrono::seconds kCountedReaderTimeout{10};
 
 }  // namespace
 
@@ -58,23 +51,19 @@ void BankLock::wait_for_mutex(ProcessId self) noexcept {
           holder_.try_claim(self);
     return won;
   };
-  const auto look_for_dead = [&] {
-    if (take_from_dead(next_, self)) {
-      next_.give_up();
-    }
-    won = take_from_dead(holder_, self);
-    return Status::ok;
-  };
 
   unsigned sleeps = 0;
-  for (DeathWatch watch; !won; ++sleeps) {
+  for (DeathWatch watch(looks_);; ++sleeps) {
     Spin spin(sleeps == 0 ? Instant(kFirstPause) : Spin::kBrief);
     while (!attempt() && holder_sleeps_.load(relaxed) == 0 && spin.pause()) {
     }
     if (won) {
       break;
     }
-    is_next = is_next || (sleeps >= kMaxSleeps && next_.try_claim(self));
+    if (!is_next && sleeps >= kMaxSleeps && next_.try_claim(self)) {
+      is_next = true;
+      watch.bar_others();
+    }
     const std::uint32_t flag = is_next ? kNextSleeps : kOthersSleep;
     // Pairs with the exchange in unlock(): either that sees the flag, or we see the mutex free.
     const std::uint32_t flags = sleepers_.fetch_or(flag, acq_rel) | flag;
@@ -85,8 +74,10 @@ void BankLock::wait_for_mutex(ProcessId self) noexcept {
     if (no_slot_is_held() && no_reader_is_counted()) {
       wake_holder();
     }
-    const auto sleep = [&](Instant until) { return sleep_on(&sleepers_, flags, until, flag); };
-    static_cast<void>(watch.wait(sleep, look_for_dead));
+    sleep_on(&sleepers_, flags, watch.deadline(), flag);
+    if (watch.is_my_turn()) {
+      recover(self);
+    }
   }
   if (sleeps != 0) {
     sleepers_.fetch_or(kOthersSleep, relaxed);  // Invariant 2.
@@ -96,58 +87,58 @@ void BankLock::wait_for_mutex(ProcessId self) noexcept {
   }
 }
 
-void BankLock::free_dead_readers(ProcessId self) noexcept {
+// The next holder of the mutex repairs what a dead one left: see SlruBank::lock().
+void BankLock::recover(ProcessId self) noexcept {
   for (Owner& reader : readers_) {
     if (take_from_dead(reader, self)) {
       reader.give_up();
     }
   }
+  if (take_from_dead(next_, self)) {
+    next_.give_up();
+  }
+  if (take_from_dead(holder_, self)) {
+    holder_sleeps_.store(0, relaxed);
+    unlock();
+  }
 }
 
 // Returns false at the deadline.
 template <class Done>
-bool BankLock::wait_for_readers(ProcessId self, Instant deadline, Done done) noexcept {
+bool BankLock::wait_for_readers(Instant deadline, Done done) noexcept {
   const auto announce = [&] {
     holder_sleeps_.store(1, relaxed);
     fence(seq_cst);
     return done() ? std::nullopt : std::optional(1U);
   };
-  const auto sleep = [&](Instant until) {
-    spin_then_sleep(&holder_sleeps_, std::min(until, os::now() + kSleepOnReaders), done, announce);
-    return true;
-  };
-  const auto look_for_dead = [&] {
-    free_dead_readers(self);
-    return Status::ok;
-  };
   bool finished = done();
-  for (DeathWatch watch; !finished && !has_passed(deadline); finished = done()) {
-    static_cast<void>(watch.wait(sleep, look_for_dead));
+  for (; !finished && !has_passed(deadline); finished = done()) {
+    spin_then_sleep(&holder_sleeps_, os::now() + kSleepOnReaders, done, announce);
   }
   holder_sleeps_.store(0, relaxed);
   return finished;
 }
 
 bool BankLock::wait_to_drain(ProcessId self) noexcept {
-  wait_for_readers(self, kNever, [this] { return no_slot_is_held(); });
-  return no_reader_is_counted() || wait_for_readers(self, deadline_after(kCountedReaderTimeout),
-                                                    [this] { return no_reader_is_counted(); });
-}
-
-void BankLock::add_reader(ProcessId self, Slot& slot) noexcept {
-  BUFMAP_ASSERT(holder_.holder() == self);
-  const auto has_free_slot = [this] {
-    return std::ranges::any_of(readers_, [](const Owner& each) { return each.state().is_free(); });
-  };
-  while (!sign(self, slot)) {
-    // A counted reader shows that somebody has waited for these slots in vain.
-    if (!no_reader_is_counted() ||
-        !wait_for_readers(self, deadline_after(kSlotTimeout), has_free_slot)) {
-      counted_.fetch_add(1, relaxed);
-      slot = kCounted;
-      return;
+  DeathWatch watch(looks_);
+  watch.bar_others();
+  while (!wait_for_readers(watch.deadline(), [this] { return no_slot_is_held(); })) {
+    if (watch.is_my_turn()) {
+      recover(self);
     }
   }
+  return no_reader_is_counted() ||
+         wait_for_readers(os::now() + kSleepOnReaders, [this] { return no_reader_is_counted(); });
+}
+
+bool BankLock::add_reader(ProcessId self, Slot& slot) noexcept {
+  BUFMAP_ASSERT(holder_.holder() == self);
+  for (Spin spin; !sign(self, slot);) {
+    if (!spin.pause()) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace bufmap::detail

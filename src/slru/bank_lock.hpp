@@ -10,12 +10,13 @@
 //      step. That wakes one sleeper, so one that has slept sets the flag again.
 //   3. A leaving reader has no fence before it looks for a sleeper, so it can miss one. That sleep
 //      is therefore short, and exclusion never depends on the wake-up.
-//   4. A reader that finds every slot held for long is only counted. Its death cannot be told from
-//      a long hold, so drain() waits a bounded time for it.
+//   4. A reader that finds every slot held is counted instead. For as long as it is, it holds a
+//   lock
+//      of the kernel's, which stands in for its signature: see SlruClient::overflow().
 //
 // Progress. Blocking. Running clients overtake sleeping ones, but one that has slept kMaxSleeps
-// times reserves the next turn. Every waiter looks for dead clients in each DeathWatch::kPeriod. It
-// frees their slots and their turn, and takes over their mutex.
+// times reserves the next turn. Waiters take turns, by a DeathWatch, to free whatever dead clients
+// have signed.
 #pragma once
 
 #include <bufmap/detail/os/atomic.hpp>
@@ -25,6 +26,8 @@
 
 #include <atomic>
 #include <cstdint>
+
+#include "os/wait.hpp"
 
 namespace bufmap::detail {
 
@@ -78,9 +81,12 @@ class BankLock {
     }
   }
 
+  // Frees the slots, the turn and the mutex of dead clients.
+  void recover(ProcessId self) noexcept;
+
   // The rest is for the holder of the mutex.
 
-  // Waits until no reader is in. False if a counted one does not leave in time.
+  // Waits until no reader is in. False if a counted one does not leave soon, and so may be dead.
   BUFMAP_INLINE bool drain(ProcessId self) noexcept {
     fence_after_modify();
     const bool drained = (no_slot_is_held() && no_reader_is_counted()) || wait_to_drain(self);
@@ -88,10 +94,14 @@ class BankLock {
     return drained;
   }
 
-  // Makes the caller a reader as well.
-  void add_reader(ProcessId self, Slot& slot) noexcept;
-
-  void free_dead_readers(ProcessId self) noexcept;
+  // These two make the caller a reader as well. The first fails if no slot comes free at once.
+  bool add_reader(ProcessId self, Slot& slot) noexcept;
+  void add_counted_reader(Slot& slot) noexcept {
+    counted_.fetch_add(1, relaxed);
+    slot = kCounted;
+  }
+  // For when no counted reader is alive.
+  void forget_counted_readers() noexcept { counted_.store(0, relaxed); }
 
  private:
   // A flag is also its sleepers' futex mask.
@@ -132,13 +142,14 @@ class BankLock {
   void wait_for_mutex(ProcessId self) noexcept;
   bool wait_to_drain(ProcessId self) noexcept;
   template <class Done>
-  bool wait_for_readers(ProcessId self, Instant deadline, Done done) noexcept;
+  bool wait_for_readers(Instant deadline, Done done) noexcept;
 
   Owner holder_;
   Owner next_;  // Who has reserved the next turn.
   Atomic<std::uint32_t> sleepers_;
   Atomic<std::uint32_t> holder_sleeps_;
-  Atomic<std::uint64_t> counted_;
+  Atomic<std::uint32_t> counted_;
+  DeathWatch::Looks looks_;
   Owner readers_[kSlots];
 };
 

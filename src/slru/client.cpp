@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#include "os/process/byte_lock.hpp"
+
 namespace bufmap::detail {
 namespace {
 
@@ -140,17 +142,21 @@ Status SlruClient::hold_by_mutex(SlruBank& bank, std::uint64_t page, Access acce
       found != SlruBank::kAbsent && (bank.state(found) & ~SlruBank::kDirty) == SlruBank::kValid;
   stats_.hits += idle ? 1 : 0;
   const Result<std::size_t> way = idle ? found : bring_in(bank, page, access);
-  const bool edits = access == Access::exclusive || access == Access::zeroed;
-  if (!way || (edits && !bank.begin_changes(self_))) [[unlikely]] {
+  Status status = way.status();
+  if (way && access == Access::shared && !bank.reader_lock().add_reader(self_, slot_)) {
+    status = overflow(bank);
+  }
+  if (status != Status::ok) [[unlikely]] {
     bank.unlock();
-    return way ? Status::busy : way.status();
+    return status;
   }
   bank.touch(*way, 1);
   held_ = {&bank, *way};
   lock_ = access == Access::shared ? Lock::shared : Lock::mutex;
   if (access == Access::shared) {
-    bank.downgrade(self_, slot_);
-  } else if (edits) {
+    bank.unlock();
+  } else if (access != Access::word) {
+    begin_changes(bank);
     bank.begin_edit(*way);
   }
   if (access == Access::zeroed) {
@@ -167,13 +173,41 @@ Status SlruClient::hold_by_mutex(SlruBank& bank, std::uint64_t page, Access acce
 void SlruClient::release() noexcept {
   const Lock held = std::exchange(lock_, Lock::none);
   BUFMAP_ASSERT(held != Lock::none);
-  if (origin_.is_inherited()) [[unlikely]] {
+  if (held == Lock::shared && slot_ == BankLock::kCounted) [[unlikely]] {
+    leave_overflow();
+  } else if (origin_.is_inherited()) [[unlikely]] {
     return;
-  }
-  if (held == Lock::shared) {
+  } else if (held == Lock::shared) {
     held_.bank->reader_lock().unlock_shared(slot_);
   } else {
     held_.bank->unlock();
+  }
+}
+
+// Shared memory has no room to name any number of readers, but the kernel has. A reader that is
+// only counted locks its bank's byte of the directory first, and unlocks it last.
+[[gnu::cold]] Status SlruClient::overflow(SlruBank& bank) noexcept {
+  Result<File> directory = File::open(".", O_RDONLY, files_.directory_descriptor());
+  if (!directory || byte_lock(directory->fd(), F_OFD_SETLK, F_RDLCK, overflow_byte(bank)) < 0) {
+    return directory ? Status::system : directory.status();
+  }
+  overflow_ = std::move(*directory);
+  bank.reader_lock().add_counted_reader(slot_);
+  return Status::ok;
+}
+
+[[gnu::cold, gnu::noinline]] void SlruClient::leave_overflow() noexcept {
+  if (!origin_.is_inherited()) {
+    held_.bank->reader_lock().unlock_shared(slot_);
+    // Closing is not enough, since a forked child may share the description.
+    byte_lock(overflow_.fd(), F_OFD_SETLK, F_UNLCK, overflow_byte(*held_.bank));
+  }
+  overflow_ = {};
+}
+
+[[gnu::cold]] void SlruClient::recover_overflow(SlruBank& bank) const noexcept {
+  if (test_byte_lock(files_.directory_descriptor(), overflow_byte(bank)) == Liveness::dead) {
+    bank.reader_lock().forget_counted_readers();
   }
 }
 
@@ -185,11 +219,11 @@ Result<std::size_t> SlruClient::bring_in(SlruBank& bank, std::uint64_t page,
   if (reserved == SlruBank::kAbsent) [[likely]] {
     return way;
   }
-  const bool missed = way && *way == reserved;
-  if (!missed || !bank.begin_changes(self_)) {
+  if (!way || *way != reserved) {
     bank.set_state(reserved, SlruBank::kEmpty);
-    return missed ? Status::busy : way;
+    return way;
   }
+  begin_changes(bank);
   bank.assign(reserved, page);
   const Status status = access == Access::zeroed ? Status::ok : load({&bank, reserved});
   return status == Status::ok ? way : status;
@@ -207,7 +241,7 @@ Result<std::size_t> SlruClient::find_or_reserve(SlruBank& bank, std::uint64_t pa
     if (const auto state = way == SlruBank::kAbsent ? SlruBank::kEmpty : bank.state(way);
         state != SlruBank::kEmpty) [[likely]] {
       if ((state & blockers) != 0) [[unlikely]] {
-        bank.wait_for_io(way, self_, watch_);
+        bank.wait_for_io(way, self_);
         continue;
       }
       if ((state & SlruBank::kTorn) != 0 && access != Access::zeroed) [[unlikely]] {
@@ -227,7 +261,7 @@ Result<std::size_t> SlruClient::find_or_reserve(SlruBank& bank, std::uint64_t pa
     way = bank.victim();
     const SlruBank::State state = bank.state(way);
     if ((state & SlruBank::kInIo) != 0) {
-      bank.wait_for_io(way, self_, watch_);
+      bank.wait_for_io(way, self_);
       continue;
     }
     if ((state & SlruBank::kTorn) != 0) {

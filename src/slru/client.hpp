@@ -13,7 +13,6 @@
 #include <span>
 #include <utility>
 
-#include "os/wait.hpp"
 #include "slru/files.hpp"
 #include "slru/header.hpp"
 
@@ -133,6 +132,19 @@ class SlruClient {
   Status hold_shared(std::uint64_t page) noexcept;
   Status hold_by_mutex(SlruBank& bank, std::uint64_t page, Access access) noexcept;
 
+  // For readers that have no slot. All but leave_overflow() need the bank's mutex.
+  Status overflow(SlruBank& bank) noexcept;
+  void leave_overflow() noexcept;
+  void recover_overflow(SlruBank& bank) const noexcept;
+  std::uint64_t overflow_byte(const SlruBank& bank) const noexcept {
+    return (std::uint64_t{1} << 40) + static_cast<std::uint64_t>(&bank - banks_.data());
+  }
+
+  BUFMAP_INLINE void begin_changes(SlruBank& bank) const noexcept {
+    while (!bank.begin_changes(self_))
+      [[unlikely]] { recover_overflow(bank); }
+  }
+
   // These start and end with the bank's mutex held, and unlock it to wait and for I/O.
   Result<std::size_t> bring_in(SlruBank& bank, std::uint64_t page, Access access) noexcept;
   Result<std::size_t> find_or_reserve(SlruBank& bank, std::uint64_t page, Access access,
@@ -153,7 +165,7 @@ class SlruClient {
   BankLock::Slot slot_ = 0;
   bool read_only_;
   Slru::Stats stats_{};
-  DeathWatch watch_;
+  File overflow_;  // Open while this is a counted reader.
   SlruHeader& header_;
   SlruFiles files_;
   Slru::LogHook flush_log_;

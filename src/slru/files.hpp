@@ -27,6 +27,7 @@ class SlruFiles {
   static Result<SlruFiles> open(const Slru::Config& config, bool create) noexcept;
 
   bool is_read_only() const noexcept { return directory_->is_read_only(); }
+  int directory_descriptor() const noexcept { return directory_->descriptor(); }
   // It lasts as long as this object does in this process.
   Status claim(std::uint64_t owner) const noexcept { return directory_->claim(owner); }
 

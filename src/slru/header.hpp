@@ -16,7 +16,9 @@
 namespace bufmap::detail {
 
 struct alignas(kLineBytes) SlruHeader {
-  static constexpr Format kFormat{magic("bm-slru "), 2};
+  static constexpr Format kFormat{magic("bm-slru "), 3};
+  // It differs only in that a counted reader had no lock of the kernel's.
+  static constexpr Format kVersion2{kFormat.magic, 2};
   static constexpr Format kVersion1{kFormat.magic, 1};
   static constexpr std::size_t kPathBytes = 4096;
 
@@ -40,6 +42,7 @@ static_assert(sizeof(SlruHeader) == 4224 && offsetof(SlruHeader, identity) == 41
 
 // Converts the banks of version 1 where they lie, for the header's editor. It fails with busy while
 // a client of that version is in a call or holds a page, and it may be repeated after a death.
+// Version 2 gets only a new stamp.
 Status convert_version1(SlruHeader& header) noexcept;
 
 }  // namespace bufmap::detail

@@ -67,7 +67,7 @@ Status SlruClient::write_out(std::span<const Write> writes, Purpose purpose) noe
 // client's write is waited for, since it may yet fail.
 Status SlruClient::settle(Place place, std::uint64_t page, Purpose purpose) noexcept {
   SlruBank& bank = *place.bank;
-  for (; bank.page(place.way) == page; bank.wait_for_io(place.way, self_, watch_)) {
+  for (; bank.page(place.way) == page; bank.wait_for_io(place.way, self_)) {
     const SlruBank::State state = bank.state(place.way);
     if ((state & (SlruBank::kWriting | SlruBank::kSyncing)) == 0) {
       return (state & SlruBank::kTorn) != 0    ? Status::client_died
@@ -123,7 +123,7 @@ Status SlruClient::truncate(std::uint64_t page) noexcept {
     const Locked locked(bank, self_);
     for (std::size_t way = 0; way < SlruBank::kWays; ++way) {
       while (bank.page(way) < cutoff && (bank.state(way) & SlruBank::kInIo) != 0) {
-        bank.wait_for_io(way, self_, watch_);
+        bank.wait_for_io(way, self_);
       }
       if (bank.page(way) < cutoff) {
         bank.set_state(way, SlruBank::kEmpty);
@@ -139,8 +139,9 @@ Status SlruClient::recover() noexcept {
   }
   bool whole = true;
   for (SlruBank& bank : banks_) {
+    bank.reader_lock().recover(self_);
     const Locked locked(bank, self_);
-    whole = bank.recover(self_) && whole;
+    whole = bank.recover_io(self_) && whole;
   }
   return whole ? Status::ok : Status::client_died;
 }

@@ -108,11 +108,13 @@ Result<Slru> Slru::create(Memory memory, const Config& config) noexcept {
   return Slru(header);
 }
 
-// It writes nothing, so that it works on a read-only mapping. Both versions have one header.
+// It writes nothing, so that it works on a read-only mapping. All versions have one header.
 Result<Slru> Slru::open(Memory memory) noexcept {
   Result<SlruHeader*> header = detail::open_header<SlruHeader>(memory, SlruHeader::kVersion1);
-  if (header.status() == Status::layout_version) {
-    header = detail::open_header<SlruHeader>(memory, SlruHeader::kFormat);
+  for (const detail::Format later : {SlruHeader::kVersion2, SlruHeader::kFormat}) {
+    if (header.status() == Status::layout_version) {
+      header = detail::open_header<SlruHeader>(memory, later);
+    }
   }
   if (!header) {
     return header.status();

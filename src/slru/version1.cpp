@@ -42,6 +42,10 @@ static_assert(sizeof(BankVersion1) == sizeof(SlruBank) && offsetof(BankVersion1,
 }  // namespace
 
 Status convert_version1(SlruHeader& header) noexcept {
+  if (header.stamp.check(SlruHeader::kVersion2) == Status::ok) {
+    header.stamp.seal(SlruHeader::kFormat);
+    return Status::ok;
+  }
   const std::span<SlruBank> banks = header.banks();
   const std::span old_banks(reinterpret_cast<BankVersion1*>(banks.data()), banks.size());
   // The first pass changes nothing, so that a refusal leaves a running release 0.1 alone.

@@ -30,6 +30,7 @@ class DataDirectory {
 
   bool is_read_only() const noexcept { return state_ == nullptr; }
   std::size_t page_size() const noexcept { return page_size_; }
+  int descriptor() const noexcept { return directory_.file().fd(); }
 
   // Keeps other owners out until unclaim() has been called as often, or this object or its process
   // ends. A forked child has none of its parent's claims, and a read-only directory needs none.

@@ -204,7 +204,7 @@ TEST(SlruLockModel, ReadersAndAWriterExcludeEachOther) {
       detail::BankLock::Slot slot = 0;
       if (!lock.try_lock_shared(self, slot)) {
         lock.lock(self);
-        lock.add_reader(self, slot);
+        model::require(lock.add_reader(self, slot), "no slot was free");
         lock.unlock();
       }
       value.read();
@@ -318,21 +318,22 @@ TEST_F(SlruModel, ADeathInAStoreOrAFlushTearsNothing) {
   });
 }
 
-TEST_F(SlruModel, AnEditorGivesUpOnAReaderThatIsOnlyCounted) {
-  const Slru slru = *Slru::create(memory_, {directory_.c_str(), 8, kModelPageSize, true});
-  model::check(model::exhaustive(), [&] {  // For its clock, which skips the waits.
-    std::vector<Slru::Client> clients;
-    std::vector<Slru::SharedPage> pages;
-    while (pages.size() <= detail::BankLock::kSlots) {
-      pages.push_back(*clients.emplace_back(*slru.attach()).read_shared(0));
+// The kernel's lock is real. The editor asks it whenever its wait for the count times out.
+TEST_F(SlruModel, AnEditorWaitsForAReaderThatIsOnlyCounted) {
+  check(model::bounded(2, 0), 0, [](Slru::Client& one, Slru::Client& other) {
+    detail::BankLock& lock =
+        reinterpret_cast<detail::SlruHeader*>(memory_)->banks()[0].reader_lock();
+    std::array<detail::BankLock::Slot, detail::BankLock::kSlots> slots{};
+    for (auto& slot : slots) {
+      EXPECT_TRUE(lock.try_lock_shared(detail::os::current_process(&lock), slot));
     }
-    std::optional<Slru::SharedPage> counted = std::move(pages.back());
-    pages.clear();
-    EXPECT_EQ(clients[0].read_exclusive(0).status(), Status::busy);
-    EXPECT_EQ(clients[0].read_shared(1).status(), Status::busy);
-    EXPECT_TRUE(clients[0].read_shared(0));
-    counted.reset();
-    EXPECT_TRUE(clients[0].read_exclusive(1));
+    std::optional<Slru::SharedPage> counted = *one.read_shared(0);
+    std::ranges::for_each(slots, [&](auto slot) { lock.unlock_shared(slot); });
+    const auto read = [&] {
+      detail::os::note_read(counted->data().data(), 1);
+      counted.reset();
+    };
+    model::run({read, [&] { EXPECT_TRUE(increment(other, 0)); }});
   });
 }
 

@@ -1,8 +1,10 @@
 // Forks, and clients that die. These hang if they are wrong.
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <functional>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "slru/fixture.hpp"
@@ -65,16 +67,56 @@ TEST_F(SlruLifetime, AnIdleClientBecomesTheChildsOwn) {
   EXPECT_EQ(stored(21), 22U);
 }
 
-TEST_F(SlruLifetime, DeadReadersAreForgotten) {
-  in_doomed_process([&](Slru::Client&) {
-    std::vector<Slru::Client> clients;
-    std::vector<Slru::SharedPage> pages;
-    while (pages.size() < 10) {  // They take every slot.
-      pages.push_back(*clients.emplace_back(*slru->attach()).read_shared(8));
-    }
+// Ten take every slot, and the rest are counted.
+TEST_F(SlruLifetime, AnyNumberOfDeadReadersAreForgotten) {
+  for (const unsigned readers : {10U, 11U, 40U}) {
+    in_doomed_process([&](Slru::Client&) {
+      std::vector<Slru::Client> clients;
+      std::vector<Slru::SharedPage> pages;
+      while (pages.size() < readers) {
+        pages.push_back(*clients.emplace_back(*slru->attach()).read_shared(8));
+      }
+      die();
+    });
+    EXPECT_TRUE(client.read_shared(8));
+    EXPECT_EQ(put_page(client, 8, readers), Status::ok);
+    EXPECT_EQ(get_page(client, 8), readers);
+  }
+}
+
+TEST_F(SlruLifetime, ACountedReaderKeepsEditorsOutAmongDeadOnes) {
+  std::vector<Slru::Client> clients;
+  std::vector<Slru::SharedPage> pages;
+  while (pages.size() < 11) {
+    pages.push_back(*clients.emplace_back(*slru->attach()).read_shared(8));
+  }
+  in_doomed_process([&](Slru::Client& own) {
+    pages.back() = *own.read_shared(8);  // Letting go of the parent's changes nothing.
     die();
   });
-  EXPECT_EQ(get_page(client, 8), 9U);
+  std::optional<Slru::SharedPage> counted = std::move(pages.back());
+  pages.clear();
+  const Child sharer([] { pause(); });  // Of the descriptor that has the kernel's lock.
+  std::atomic<bool> edited = false;
+  const std::jthread editor([&] { edited = put_page(client, 8, 7) == Status::ok; });
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_FALSE(edited);
+  counted.reset();
+}
+
+TEST_F(SlruLifetime, AReaderThatCannotBeCountedSaysWhy) {
+  std::vector<Slru::Client> clients;
+  std::vector<Slru::SharedPage> pages;
+  while (pages.size() < 10) {
+    pages.push_back(*clients.emplace_back(*slru->attach()).read_shared(8));
+  }
+  {
+    const FileFaults restorer;
+    detail::file_calls.openat = [](int, const char*, int, mode_t) { return errno = EMFILE, -1; };
+    EXPECT_EQ(client.read_shared(8).status(), Status::system);
+    EXPECT_EQ(errno, EMFILE);
+  }
+  pages.clear();
   EXPECT_EQ(put_page(client, 8, 7), Status::ok);
 }
 
