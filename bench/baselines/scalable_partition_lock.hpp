@@ -27,7 +27,7 @@ class ScalablePartitionLock {
     grip_ = lock_.lock_shared(lines_[client_], detail::kNever);
   }
   void unlock_shared() noexcept { lock_.unlock_shared(lines_[client_], grip_); }
-  void lock() noexcept { lock_.lock(lines_, detail::kNever); }
+  void lock() noexcept { lock_.lock(detail::kNever); }
   void unlock() noexcept { lock_.unlock(); }
 
  private:

@@ -42,11 +42,14 @@ class ScalableLWLock {
   /// Takes a client slot. When none is free it first recovers those of dead processes.
   BUFMAP_API Result<Client> attach() const noexcept;
 
+  /// Frees the slots of dead processes and ends their shared holds, as one who has waited long does
+  /// by itself. Returns how many there were.
+  BUFMAP_API std::size_t recover() const noexcept;
+
  private:
   ScalableLWLock(Memory memory, const Config& config) noexcept;
 
   detail::BiasedLock* lock_;
-  detail::ReaderLine* lines_;
   detail::ClientSlots clients_;
 };
 
@@ -54,8 +57,8 @@ class ScalableLWLock {
 /// the standard's SharedTimedMutex requirements, and starves nobody.
 ///
 /// It has at most one hold. Taking a second, or releasing one that it lacks, aborts in every build.
-/// If a holder dies, the lock stays held. In a forked child, a release leaves the parent's hold
-/// alone, and taking the lock aborts.
+/// A dead reader is recovered, but if a writer dies the lock stays held. In a forked child, a
+/// release leaves the parent's hold alone, and taking the lock aborts.
 class BUFMAP_ANALYSIS(capability("mutex")) ScalableLWLock::Client {
  public:
   Client(Client&& other) noexcept
@@ -90,7 +93,7 @@ class BUFMAP_ANALYSIS(capability("mutex")) ScalableLWLock::Client {
   /// Turns an exclusive hold into a shared one, with no writer in between.
   void downgrade() noexcept BUFMAP_DOWNGRADES {
     if (end_hold(LockMode::exclusive) != HoldKind::none) [[likely]] {
-      state_.lock->downgrade();
+      state_.lock->downgrade(*state_.line);
     }
     state_.hold = HoldKind::counted;
     detail::after_taking(state_.lock, LockMode::shared);
@@ -137,7 +140,6 @@ class BUFMAP_ANALYSIS(capability("mutex")) ScalableLWLock::Client {
 
   struct State {
     detail::BiasedLock* lock = nullptr;  // Null once moved from.
-    detail::ReaderLine* lines = nullptr;
     detail::ReaderLine* line = nullptr;
     HoldKind hold = HoldKind::none;
   };
@@ -153,7 +155,7 @@ class BUFMAP_ANALYSIS(capability("mutex")) ScalableLWLock::Client {
       detail::before_waiting(state_.lock);
     }
     state_.hold = wanted == LockMode::shared ? state_.lock->lock_shared(*state_.line, deadline)
-                                             : state_.lock->lock(state_.lines, deadline);
+                                             : state_.lock->lock(deadline);
     return (deadline == detail::kNever || state_.hold != HoldKind::none) &&
            detail::after_taking(state_.lock, wanted);
   }

@@ -37,6 +37,11 @@ int bufmap_scalable_lwlock_attach(void* memory, size_t bytes,
   });
 }
 
+int bufmap_scalable_lwlock_recover(void* memory, size_t bytes) {
+  const auto lock = ScalableLWLock::open(to_memory(memory, bytes));
+  return lock ? static_cast<int>(lock->recover()) : to_code(lock.status());
+}
+
 void bufmap_scalable_lwlock_detach(bufmap_scalable_lwlock_client* client) {
   bufmap::detail::destroy_private(client);
 }

@@ -143,6 +143,18 @@ bool CompactLock::wait_while_counted(Instant deadline) noexcept {
 }
 
 bool CompactLock::wait_as_writer(Instant deadline) noexcept {
+  if (!bar_readers(deadline)) {
+    return false;
+  }
+  const bool held = drain(deadline);
+  if (!held) {
+    withdraw();
+  }
+  return held;
+}
+
+// Sets kWriter, or returns false at the deadline.
+bool CompactLock::bar_readers(Instant deadline) noexcept {
   Word owed_wakeup = 0;  // Invariant 3: after a sleep, other writers may depend on this one.
   // A timed writer cannot join the queue behind others, so it does not defer either.
   const bool defers = deadline == kNever;
@@ -156,7 +168,7 @@ bool CompactLock::wait_as_writer(Instant deadline) noexcept {
     const Round round = contend(kWriter | kHandoff, kWritersSleep, deadline,
                                 losses == 0 ? kBackOff : Spin::kBrief, attempt);
     if (round == Round::won) {
-      return drain(deadline);
+      return true;
     }
     if (round == Round::timed_out) {
       wake(owed_wakeup);
@@ -167,7 +179,7 @@ bool CompactLock::wait_as_writer(Instant deadline) noexcept {
   if (defers) {
     defer_to_readers();
   }
-  return take_handoff(deadline) && drain(deadline);
+  return take_handoff(deadline);
 }
 
 // A stale answer costs only speed.
@@ -220,7 +232,7 @@ bool CompactLock::take_handoff(Instant deadline) noexcept {
   return round == Round::won;
 }
 
-// The caller has set kWriter. Takes it on to kHeld, or gives it up at the deadline.
+// The caller has set kWriter. Takes it on to kHeld, or returns false at the deadline.
 bool CompactLock::drain(Instant deadline) noexcept {
   Spin spin;
   for (Word seen = state_.load(relaxed); (seen & kHeld) == 0; seen = state_.load(relaxed)) {
@@ -231,11 +243,15 @@ bool CompactLock::drain(Instant deadline) noexcept {
     } else if ((seen & kDrainerSleeps) == 0) {
       state_.fetch_or(kDrainerSleeps, relaxed);
     } else if (!sleep_on(low_half(state_), low(seen), deadline)) {
-      wake(state_.fetch_add(kDeparture - kWriter - kDrainerSleeps, relaxed));
       return false;
     }
   }
   return true;
+}
+
+// Gives kWriter up, after drain() has failed.
+void CompactLock::withdraw() noexcept {
+  wake(state_.fetch_add(kDeparture - kWriter - kDrainerSleeps, relaxed));
 }
 
 bool CompactLock::wait_for_writer() noexcept {

@@ -2,6 +2,8 @@
 #include <bufmap/detail/os/stamp.hpp>
 #include <bufmap/scalable_lwlock.hpp>
 
+#include "os/process/identity.hpp"
+
 namespace bufmap {
 namespace {
 
@@ -10,13 +12,14 @@ using detail::ReaderLine;
 
 static_assert(Placeable<ScalableLWLock>);
 
-constexpr detail::Format kScalableFormat{detail::magic("bufmapSL"), 1};
+// Version 2 records visits, in what was padding. So a lock of version 1 needs only another stamp.
+constexpr detail::Format kScalableFormat{detail::magic("bufmapSL"), 2};
+constexpr detail::Format kFirstScalableFormat{kScalableFormat.magic, 1};
 
 // The lines follow it.
 struct ScalableHeader {
   detail::Stamp stamp;
   std::uint64_t max_clients;
-  detail::ClientSlots::Hint free_slot;
   BiasedLock lock;
 };
 static_assert(sizeof(ScalableHeader) == 3 * detail::kLineBytes);
@@ -25,9 +28,7 @@ static_assert(sizeof(ScalableHeader) == 3 * detail::kLineBytes);
 
 ScalableLWLock::ScalableLWLock(Memory memory, const Config& config) noexcept
     : lock_(&reinterpret_cast<ScalableHeader*>(memory.data())->lock),
-      lines_(reinterpret_cast<ReaderLine*>(memory.data() + sizeof(ScalableHeader))),
-      clients_(reinterpret_cast<ScalableHeader*>(memory.data())->free_slot, &lines_->owner,
-               static_cast<std::uint32_t>(config.max_clients), sizeof(ReaderLine)) {}
+      clients_(lock_->clients(static_cast<std::uint32_t>(config.max_clients))) {}
 
 Result<std::size_t> ScalableLWLock::bytes(const Config& config) noexcept {
   if (config.max_clients == 0 || config.max_clients > kMaxClients) {
@@ -47,7 +48,11 @@ Result<ScalableLWLock> ScalableLWLock::create(Memory memory, const Config& confi
 }
 
 Result<ScalableLWLock> ScalableLWLock::open(Memory memory) noexcept {
-  const auto header = detail::open_header<ScalableHeader>(memory, kScalableFormat);
+  // The versions are tried in the order in which attach() passes through them.
+  auto header = detail::open_header<ScalableHeader>(memory, kFirstScalableFormat);
+  if (!header) {
+    header = detail::open_header<ScalableHeader>(memory, kScalableFormat);
+  }
   if (!header) {
     return header.status();
   }
@@ -63,16 +68,24 @@ Result<ScalableLWLock> ScalableLWLock::open(Memory memory) noexcept {
 
 // Slots are taken from the lowest, so writers read about as many lines as there have been clients.
 Result<ScalableLWLock::Client> ScalableLWLock::attach() const noexcept {
-  Result<detail::ClientSlot> slot = clients_.claim([&] {
-    return clients_.recover([&](std::uint32_t dead) { BiasedLock::unmark(lines_[dead]); });
-  });
+  detail::Stamp& stamp = (reinterpret_cast<ScalableHeader*>(lock_->lines()) - 1)->stamp;
+  if (stamp.check(kScalableFormat) != Status::ok) {
+    // An earlier release's reader makes no visits, so a recount would take it for dead.
+    if (detail::has_live_client(clients_, detail::Release::v0_2)) {
+      return Status::layout_version;
+    }
+    stamp.seal(kScalableFormat);
+  }
+  Result<detail::ClientSlot> slot = clients_.claim([&] { return recover(); });
   if (!slot) {
     return slot.status();
   }
   lock_->cover(slot->index() + 1);
-  const Client::State state{lock_, lines_, &lines_[slot->index()]};
+  const Client::State state{lock_, &lock_->lines()[slot->index()]};
   return Client(state, std::move(*slot));
 }
+
+std::size_t ScalableLWLock::recover() const noexcept { return lock_->recover(clients_.count()); }
 
 ScalableLWLock::Client::~Client() { release(); }
 

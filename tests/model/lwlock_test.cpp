@@ -30,6 +30,7 @@ class CompactSubject {
 class ScalableSubject {
  public:
   ScalableLWLock::Client client() const { return *lock_.attach(); }
+  void recover() const { lock_.recover(); }
 
  private:
   alignas(kAlignment) std::byte memory_[10 * kAlignment];
@@ -225,6 +226,27 @@ TEST(ScalableModel, AWriterThatGivesUpLeavesTheNextOneToWait) {
 TEST(ScalableModel, TheBiasComesBackAfterAWrite) {
   check_scripts<ScalableSubject>(model::bounded(2, 1), {"rr", "rw"}, "w" + std::string(16, 'r'));
   check_scripts<ScalableSubject>(model::bounded(1, 1), {"w" + std::string(19, 'r'), "r"});
+}
+
+// The bias is off, so the readers are counted. A recount must take out the dead one alone.
+TEST(ScalableModel, ARecountKeepsEveryLiveReader) {
+  const auto scenario = [] {
+    ScalableSubject subject;
+    Guarded data;
+    ScalableLWLock::Client writer = subject.client(), reader = subject.client();
+    play(writer, data, "w");
+    model::run({[&] {
+      model::run_mortal([&]() BUFMAP_NO_ANALYSIS {
+        ScalableLWLock::Client doomed = subject.client();
+        doomed.lock_shared();
+        model::die();
+      });
+    }});
+    model::run(
+        {[&] { subject.recover(), play(writer, data, "w"); }, [&] { play(reader, data, "r"); }});
+  };
+  model::check(model::bounded(2, 1), scenario);
+  model::check(model::seeded(2000), scenario);
 }
 
 TEST(ScalableModel, RandomScripts) { check_random_scripts<ScalableSubject>(3000); }

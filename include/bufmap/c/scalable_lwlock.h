@@ -33,6 +33,9 @@ BUFMAP_API int bufmap_scalable_lwlock_place(bufmap_segment* segment, const char*
 BUFMAP_API int bufmap_scalable_lwlock_attach(void* memory, size_t bytes,
                                              bufmap_scalable_lwlock_client** client);
 
+/** Frees the lines of dead processes and ends their shared holds. Returns how many, or an error. */
+BUFMAP_API int bufmap_scalable_lwlock_recover(void* memory, size_t bytes);
+
 /** Releases any hold, and frees the handle and its line. Accepts NULL. */
 BUFMAP_API void bufmap_scalable_lwlock_detach(bufmap_scalable_lwlock_client* client);
 

@@ -29,6 +29,7 @@ class Scheduler : public rl::scheduler<Scheduler, rl::scheduler_thread_info, kFi
 
   rl::thread_id_t iteration_begin_impl() {
     stubborn_ = {};
+    timed_out_ = {};
     rl::unpark_reason reason{};
     return schedule_impl(reason, 0);
   }
@@ -109,11 +110,30 @@ class Scheduler : public rl::scheduler<Scheduler, rl::scheduler_thread_info, kFi
       }
     }
     return running_threads_count > 0 ? running_threads[choose(Choice::free, running_threads_count)]
-                                     : interrupt(choose(Choice::free, timed_thread_count_), reason);
+                                     : interrupt(next_time_out(), reason);
+  }
+
+  // While all sleep, time passes for all. So no sleeper times out twice before another has once.
+  unsigned next_time_out() {
+    std::array<unsigned, kFibers> due{};
+    rl::thread_id_t count = 0;
+    for (unsigned sleeper = 0; sleeper < static_cast<unsigned>(timed_thread_count_); ++sleeper) {
+      if (!timed_out_[static_cast<unsigned>(timed_threads_[sleeper]->index_)]) {
+        due[static_cast<unsigned>(count++)] = sleeper;
+      }
+    }
+    if (count == 0) {
+      timed_out_ = {};
+    }
+    const unsigned sleeper =
+        count != 0 ? due[choose(Choice::free, count)] : choose(Choice::free, timed_thread_count_);
+    timed_out_[static_cast<unsigned>(timed_threads_[sleeper]->index_)] = true;
+    return sleeper;
   }
 
   const Parameters& given_;
   std::array<std::optional<bool>, kMaxThreads> stubborn_;
+  std::array<bool, kFibers> timed_out_{};
   unsigned pauses_ = 0;  // Since the last switch.
 };
 

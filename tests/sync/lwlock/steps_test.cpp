@@ -83,22 +83,22 @@ TEST(CompactSteps, ASharedAcquireIsOneAdditionAndSoIsItsRelease) {
 TEST(ScalableSteps, EachReaderWritesOneLineOfItsOwn) {
   Scalable subject;
   ScalableLWLock::Client clients[] = {subject.client(), subject.client(), subject.client()};
-  const auto lines_written = [&] {
+  const auto lines_written = [&](std::size_t by_each) {
     std::set<std::uintptr_t> lines;
     for (auto& client : clients) {
       StepCounter counter([&] { const std::shared_lock guard(client); });
-      EXPECT_EQ(counter.lines_written.size(), 1);
+      EXPECT_EQ(counter.lines_written.size(), by_each);
       lines.merge(counter.lines_written);
     }
     return lines.size();
   };
-  EXPECT_EQ(lines_written(), 3);
+  EXPECT_EQ(lines_written(1), 3);
   EXPECT_TRUE(can_write(subject));
-  EXPECT_EQ(lines_written(), 1);  // They share the compact lock for a while.
+  EXPECT_EQ(lines_written(2), 4);  // They also share the compact lock for a while.
   for (int i = 0; i < 100; ++i) {
     const std::shared_lock guard(clients[0]);
   }
-  EXPECT_EQ(lines_written(), 3);
+  EXPECT_EQ(lines_written(1), 3);
 }
 
 TEST(ScalableSteps, NoRateOfWritersMakesThemReadEveryLineEachTime) {
@@ -114,7 +114,8 @@ TEST(ScalableSteps, NoRateOfWritersMakesThemReadEveryLineEachTime) {
         client.release();
       }
     });
-    EXPECT_LT(counter.steps, 7 * kCalls) << "a write in every " << write_every;
+    // A counted read takes 4 steps more, on its own line, to record its visit.
+    EXPECT_LT(counter.steps, (7 + 4) * kCalls) << "a write in every " << write_every;
   }
 }
 
@@ -136,8 +137,9 @@ TYPED_TEST(Steps, LeavingAndReleasingCostTheSameBehindManyWaiters) {
       });
     }
     const StepCounter counter([&] {
-      EXPECT_FALSE(leaver.try_lock_for(1h));
-      EXPECT_FALSE(leaver.try_lock_shared_for(1h));
+      // A longer wait would include a look for dead clients.
+      EXPECT_FALSE(leaver.try_lock_for(100ms));
+      EXPECT_FALSE(leaver.try_lock_shared_for(100ms));
       holder.unlock();
     });
     return counter.steps;

@@ -18,30 +18,40 @@
 //   5. A revocation leaves a debt in proportion to the lines that it read. The bias stays off until
 //      as many reads have gone through the compact lock, so that however frequent writers are, they
 //      add a bounded share to the compact lock's cost.
+//   6. A reader is in the compact lock's count only during a visit, while its line's `visits` is
+//      odd. So if no visit is under way before or after a look at the count, and none came between,
+//      all who are counted are dead. The draining writer then takes them out.
 //
 // Progress. As the compact lock. While the bias is on, a read is wait-free and writes only its own
-// line. Revocation ends, because a reader that has seen it no longer marks its line.
+// line. Revocation ends, because a reader that has seen it no longer marks its line. A reader may
+// die at any step, also while it owes a wake-up, so whoever may wait for one sleeps a bounded time.
 #pragma once
 
+#include <bufmap/detail/os/client_slots.hpp>
 #include <bufmap/detail/os/cpu.hpp>
-#include <bufmap/detail/os/owner.hpp>
 #include <bufmap/detail/sync/compact_lock.hpp>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <new>
 
 namespace bufmap::detail {
+
+class DeathWatch;
 
 struct alignas(kLineBytes) ReaderLine {
   Atomic<std::uint32_t> mark;  // Written by the line's client only.
   Atomic<std::uint32_t> flag;  // Written by the revoking writer only.
   Owner owner;
+  Atomic<std::uint32_t> visits;  // Written by the line's client only.
 };
 
 // How a client holds the lock, which its release needs to know.
 enum class HoldKind : std::uint32_t { none, marked, counted, exclusive };
 
-// Zeroed memory is an unlocked lock with its bias on. Each line serves one client at a time.
+// Zeroed memory is an unlocked lock with its bias on. Its lines follow it in memory, and each
+// serves one client at a time.
 class BiasedLock {
  public:
   // Makes writers read the first `count` lines. A client calls it before it first uses its line.
@@ -53,31 +63,38 @@ class BiasedLock {
   }
   std::uint32_t covered() const noexcept { return covered_.load(seq_cst); }
 
-  // These two return HoldKind::none at the deadline, which may be kAtOnce or kNever. The tests for
-  // kNever let the compiler drop that case.
+  ReaderLine* lines() noexcept { return std::launder(reinterpret_cast<ReaderLine*>(this + 1)); }
+  ClientSlots clients(std::uint32_t count) noexcept {
+    std::byte* const first = reinterpret_cast<std::byte*>(lines()) + offsetof(ReaderLine, owner);
+    return {free_line_, reinterpret_cast<Owner*>(first), count, sizeof(ReaderLine)};
+  }
+  // Frees the lines of dead clients, and ends their shared holds. Returns how many there were.
+  std::size_t recover(std::uint32_t count) noexcept;
+
+  // These two return HoldKind::none at the deadline, which may be kAtOnce or kNever.
   BUFMAP_INLINE HoldKind lock_shared(ReaderLine& line, Instant deadline) noexcept {
-    if (bias_.load(relaxed) == kOn) [[likely]] {
+    const bool marks = bias_.load(relaxed) == kOn;
+    if (marks) [[likely]] {
       line.mark.exchange(1, seq_cst);
-      if (bias_.load(seq_cst) == kOn) [[likely]] {  // Pairs with the release in restore_bias().
+      if (bias_.load(seq_cst) == kOn) [[likely]] {  // Pairs with the release in repay().
         return HoldKind::marked;
       }
-      back_out(line);
     }
-    if (!lock_.lock_shared(deadline) && deadline != kNever) {
+    // The test for kNever lets the compiler drop the failure.
+    if (!lock_counted(line, marks, deadline) && deadline != kNever) {
       return HoldKind::none;
     }
-    repay();
     return HoldKind::counted;
   }
 
-  BUFMAP_INLINE HoldKind lock(ReaderLine* lines, Instant deadline) noexcept {
-    if (!lock_.lock(deadline)) [[unlikely]] {
+  BUFMAP_INLINE HoldKind lock(Instant deadline) noexcept {
+    if (!lock_.lock(kAtOnce) && !wait_as_writer(deadline)) [[unlikely]] {
       return HoldKind::none;
     }
     if (bias_.load(relaxed) == kOff) [[likely]] {
       return HoldKind::exclusive;
     }
-    return revoke(lines, deadline) ? HoldKind::exclusive : HoldKind::none;
+    return revoke(deadline) ? HoldKind::exclusive : HoldKind::none;
   }
 
   // `hold` is not exclusive. If it is none, this does nothing.
@@ -85,12 +102,15 @@ class BiasedLock {
     if (hold == HoldKind::marked) [[likely]] {
       unmark(line);
     } else if (hold == HoldKind::counted) {
-      lock_.unlock_shared();
+      unlock_counted(line);
     }
   }
   BUFMAP_INLINE void unlock() noexcept { lock_.unlock(); }
   // The hold becomes counted.
-  BUFMAP_INLINE void downgrade() noexcept { lock_.downgrade(); }
+  BUFMAP_INLINE void downgrade(ReaderLine& line) noexcept {
+    begin_visit(line);
+    lock_.downgrade();
+  }
 
   BUFMAP_INLINE static void unmark(ReaderLine& line) noexcept {
     line.mark.store(0, release);
@@ -103,22 +123,29 @@ class BiasedLock {
  private:
   static constexpr std::uint32_t kOn = 0, kRevoking = 1, kOff = 2;
 
-  // Readers may overwrite each other's payments, which only delays the bias.
-  BUFMAP_INLINE void repay() noexcept {
-    if (const std::uint32_t debt = debt_.load(relaxed); debt != 0) {
-      debt_.store(debt - 1, relaxed);
-    } else {
-      restore_bias();
-    }
+  // Both pair with the acquires in recount().
+  BUFMAP_INLINE static void begin_visit(ReaderLine& line) noexcept {
+    line.visits.store(line.visits.load(relaxed) + 1, relaxed);
+    fence(release);
+  }
+  BUFMAP_INLINE static void end_visit(ReaderLine& line) noexcept {
+    line.visits.store(line.visits.load(relaxed) + 1, release);
   }
 
-  // These rare steps are out of line to keep std::shared_lock's constructor within GCC's limit for
-  // inlining. As a call it would store its members, and the next locked instruction waits for that.
-  BUFMAP_API static void back_out(ReaderLine& line) noexcept;
-  BUFMAP_API void restore_bias() noexcept;
-
+  // These are out of line to keep std::shared_lock's constructor within GCC's limit for inlining.
+  // As a call it would store its members, and the next locked instruction waits for that.
+  BUFMAP_API bool lock_counted(ReaderLine& line, bool marked, Instant deadline) noexcept;
+  BUFMAP_API void unlock_counted(ReaderLine& line) noexcept;
+  BUFMAP_API bool wait_as_writer(Instant deadline) noexcept;
   // The caller holds the compact lock. At the deadline this releases it, and returns false.
-  BUFMAP_API bool revoke(ReaderLine* lines, Instant deadline) noexcept;
+  BUFMAP_API bool revoke(Instant deadline) noexcept;
+
+  bool wait_as_reader(ReaderLine& line, Instant deadline) noexcept;
+  bool wait_for_mark(ReaderLine& line, Instant deadline) noexcept;
+  void keep_watch(DeathWatch& watch) noexcept;
+  void repay() noexcept;
+  bool is_recounting() const noexcept;
+  void recount() noexcept;
 
   // Every reader reads this line, and hardly anybody writes it.
   alignas(kLineBytes) Atomic<std::uint32_t> bias_{kOn};
@@ -126,6 +153,9 @@ class BiasedLock {
 
   alignas(kLineBytes) CompactLock lock_;
   Atomic<std::uint32_t> debt_{0};
+  Atomic<std::uint32_t> cut_visits_{0};  // That ended in a death, since the last recount.
+  Atomic<std::uint32_t> looks_{0};       // For the waiters' DeathWatch.
+  ClientSlots::Hint free_line_{0};
 };
 
 }  // namespace bufmap::detail

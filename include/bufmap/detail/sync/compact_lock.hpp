@@ -75,6 +75,8 @@ class CompactLock {
   BUFMAP_API void update_variable(Atomic<std::uint64_t>& variable, std::uint64_t value) noexcept;
 
  private:
+  friend class BiasedLock;  // It waits in parts, to watch for dead readers in between.
+
   using Word = std::uint64_t;
   enum class Round { won, lost, timed_out };
 
@@ -143,7 +145,9 @@ class CompactLock {
   Round contend(Word blockers, Word flag, Instant deadline, Instant first_pause,
                 Attempt attempt) noexcept;
   bool sleep(Word seen, Word flag, Instant deadline) noexcept;
+  bool bar_readers(Instant deadline) noexcept;
   bool drain(Instant deadline) noexcept;
+  void withdraw() noexcept;
   bool has_queue() const noexcept;
   bool queue_for_handoff(Instant deadline) noexcept;
   void defer_to_readers() const noexcept;

@@ -1,0 +1,116 @@
+// What it costs to look for the dead while many processes wait for one that is only slow.
+#include <bufmap/slru.hpp>
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <shared_mutex>
+#include <thread>
+#include <vector>
+
+#include "clients/structures.hpp"
+#include "observer/observer.hpp"
+#include "os/wait.hpp"
+#include "procarray/shared.hpp"
+#include "support/await.hpp"
+#include "support/files.hpp"
+
+namespace bufmap::test {
+namespace {
+
+// Makes its thread a process of its own, which lives.
+class Judge final : detail::Observer {
+ public:
+  Judge(unsigned process, std::atomic<unsigned>& verdicts)
+      : process_{process}, verdicts_(verdicts) {}
+
+ private:
+  detail::ProcessId current_process(const void* /*shared*/) override { return process_; }
+  bool is_dead(detail::ProcessId /*process*/, const void* /*shared*/) override {
+    ++verdicts_;
+    return false;
+  }
+
+  detail::ProcessId process_;
+  std::atomic<unsigned>& verdicts_;
+  detail::Observing observing_{this};
+};
+
+class Stall : public testing::Test {
+ protected:
+  static constexpr unsigned kWaiters = 40;
+
+  // All call wait(), and are let go two periods after the first look. A look may judge `suspects`.
+  static void expect_bounded(unsigned suspects, const std::function<void(unsigned)>& wait,
+                             const std::function<void()>& let_go) {
+    constexpr auto kPeriod = detail::DeathWatch::kPeriod;
+    std::atomic<unsigned> verdicts = 0;
+    const auto start = std::chrono::steady_clock::now();
+    std::jthread waiters(run_threads, kWaiters, [&](unsigned i) {
+      const Judge judge(i + 1, verdicts);
+      wait(i);
+    });
+    await([&] { return verdicts != 0; });
+    std::this_thread::sleep_for(2 * kPeriod);
+    let_go();
+    waiters.join();
+    EXPECT_LE(verdicts, (std::chrono::steady_clock::now() - start) / kPeriod * suspects);
+  }
+};
+
+TEST_F(Stall, OfTheScalableLock) {
+  Placed<ScalableLWLock> lock({kWaiters + 1});
+  ScalableLWLock::Client holder = *lock->attach();
+  std::shared_lock held(holder);
+  const auto wait = [&](unsigned i) BUFMAP_NO_ANALYSIS {
+    ScalableLWLock::Client client = *lock->attach();
+    i % 4 == 0 ? client.lock() : client.lock_shared();
+  };
+  expect_bounded(kWaiters, wait, [&] { held.unlock(); });
+}
+
+TEST_F(Stall, OfTheProcArray) {
+  Placed<ProcArray> array({.max_clients = kWaiters});
+  std::unique_lock held(reinterpret_cast<detail::ProcArrayHeader*>(array.memory().data())->lock);
+  const auto wait = [&](unsigned i) {
+    if (i % 2 == 0) {
+      array->oldest_xmin();  // There are more of these than visitors' slots.
+      return;
+    }
+    ProcArray::Client client = *array->join();
+    Snapshot snapshot;
+    EXPECT_TRUE(client.begin() == Status::ok && client.take_snapshot(snapshot) == Status::ok);
+  };
+  expect_bounded(kWaiters, wait, [&] { held.unlock(); });
+}
+
+TEST_F(Stall, OfAnSlruBank) {
+  const TempDirectory directory;
+  Placed<Slru> slru({.directory = directory.c_str(), .buffers = 8, .scratch = true});
+  Slru::Client holder = *slru->attach();
+  std::optional held = *holder.read_shared(0);
+  const auto wait = [&](unsigned) { EXPECT_TRUE(slru->attach()->read_exclusive(0)); };
+  // A look judges the reader, the mutex's holder and the next.
+  expect_bounded(3, wait, [&] { held.reset(); });
+}
+
+TEST_F(Stall, OfAnSlruWrite) {
+  const TempDirectory directory;
+  Placed<Slru> slru({.directory = directory.c_str(), .buffers = 8});
+  std::atomic<bool> writing = false;
+  const Slru::LogHook stall = [](void* context, std::uint64_t) {
+    auto& flag = *static_cast<std::atomic<bool>*>(context);
+    flag = true;
+    flag.wait(true);
+    return 0;
+  };
+  Slru::Client writer = *slru->attach(stall, &writing);
+  writer.zero(0)->mark_dirty(1);
+  const std::jthread thread([&] { EXPECT_EQ(writer.flush(), Status::ok); });
+  await([&] { return writing.load(); });
+  const auto wait = [&](unsigned) { EXPECT_TRUE(slru->attach()->read_exclusive(0)); };
+  expect_bounded(3, wait, [&] { writing = false, writing.notify_all(); });
+}
+
+}  // namespace
+}  // namespace bufmap::test
