@@ -3,7 +3,9 @@
 #include <bufmap/heap.hpp>
 #include <bufmap/lwlock.hpp>
 #include <bufmap/pool.hpp>
+#include <bufmap/procarray.hpp>
 #include <bufmap/scalable_lwlock.hpp>
+#include <bufmap/slru.hpp>
 #include <bufmap/table.hpp>
 
 #include <gtest/gtest.h>
@@ -19,6 +21,7 @@
 #include <shared_mutex>
 #include <span>
 
+#include "procarray/layout.hpp"
 #include "soak/crowd.hpp"
 #include "support/files.hpp"
 #include "support/printers.hpp"
@@ -31,7 +34,8 @@ namespace {
 template <class Attach>
 auto attach_patiently(Attach attach) {
   for (;; std::this_thread::yield()) {
-    if (auto client = attach(); client.status() != Status::too_many_clients) {
+    if (auto client = attach();
+        client.status() != Status::too_many_clients && client.status() != Status::busy) {
       return *std::move(client);
     }
   }
@@ -49,7 +53,7 @@ TEST(Soak, Table) {
     ASSERT_TRUE(table->attach()->insert(tag(key), static_cast<BufferId>(key)).ok());
   }
 
-  run_crowd(Clients::lock_free, [&](Shift& shift) {
+  run_crowd(Deaths::lock_free, [&](Shift& shift) {
     Table::Client client = attach_patiently([&] { return table->attach(); });
     const auto new_id = [&](unsigned key) {
       return static_cast<BufferId>(key + kCapacity * shift.below(1000));
@@ -99,7 +103,7 @@ TEST(Soak, HazardDomainOverAHeap) {
     from.deallocate(words);
   };
 
-  run_crowd(Clients::lock_free, [&](Shift& shift) {
+  run_crowd(Deaths::lock_free, [&](Shift& shift) {
     auto client = attach_patiently([&] { return domain->attach(reclaim, &*heap); });
     HazardDomain::Guard guard = *client.acquire_guard();
     while (shift.goes_on()) {
@@ -133,32 +137,110 @@ struct Account {
   void use(Lock& lock, Shift& shift) {
     const std::chrono::microseconds patience(shift.below(2) * shift.below(2000));
     const bool timed = shift.below(4) == 0;
-    if (shift.below(16) != 0) {
+    if (shift.only_reads() || shift.below(4) != 0) {
       const auto held = timed ? std::shared_lock(lock, patience) : std::shared_lock(lock);
       EXPECT_TRUE(!held || left == right);
     } else if (const auto held =
                    timed ? std::unique_lock(lock, patience) : std::unique_lock(lock)) {
       ++left;
       ++writes;
+      shift.may_stall();
       right = left;
     }
   }
 };
 
-TEST(Soak, Locks) {
-  const Shared<LWLock> compact;
-  Placed<ScalableLWLock> scalable({.max_clients = kCrowd});
-  const Shared<std::array<Account, 2>> accounts;
-  run_crowd(Clients::blocking, [&](Shift& shift) {
-    ScalableLWLock::Client client = *scalable->attach();
+TEST(Soak, CompactLock) {
+  const Shared<LWLock> lock;
+  const Shared<Account> account;
+  run_crowd(Deaths::none, [&](Shift& shift) {
     while (shift.goes_on()) {
-      (*accounts)[0].use(*compact, shift);
-      (*accounts)[1].use(client, shift);
+      account->use(*lock, shift);
     }
   });
-  for (const Account& account : *accounts) {
-    EXPECT_EQ(account.left, account.writes);
-    EXPECT_EQ(account.right, account.writes);
+  EXPECT_EQ(account->left, account->writes);
+  EXPECT_EQ(account->right, account->writes);
+}
+
+TEST(Soak, ScalableLock) {
+  Placed<ScalableLWLock> lock({.max_clients = kCrowd});
+  const Shared<Account> account;
+  run_crowd(Deaths::of_readers, [&](Shift& shift) {
+    ScalableLWLock::Client client = attach_patiently([&] { return lock->attach(); });
+    while (shift.goes_on()) {
+      account->use(client, shift);
+    }
+  });
+  EXPECT_EQ(account->left, account->writes);
+  EXPECT_EQ(account->right, account->writes);
+  lock->recover();
+  EXPECT_TRUE(lock->attach()->try_lock());
+}
+
+// No horizon passes a running xid or a snapshot. Clients die in the middle of a transaction.
+TEST(Soak, ProcArray) {
+  Placed<ProcArray> array({.max_clients = kCrowd});
+  LWLock& lock = reinterpret_cast<detail::ProcArrayHeader*>(array.memory().data())->lock;
+  run_crowd(Deaths::at_rest, [&](Shift& shift) {
+    ProcArray::Client client = attach_patiently([&] { return array->join(); });
+    Snapshot snapshot;
+    while (shift.goes_on()) {
+      ASSERT_EQ(client.begin(), Status::ok);
+      const Xid xid = shift.only_reads() ? array->next_xid() : *client.assign_xid();
+      ASSERT_EQ(client.take_snapshot(snapshot), Status::ok);
+      shift.may_die_at_rest();
+      EXPECT_LE(shift.below(16) == 0 ? array->oldest_xmin() : array->cached_oldest_xmin(),
+                shift.only_reads() ? snapshot.xmin() : std::min(xid, snapshot.xmin()));
+      ASSERT_EQ(client.commit(), Status::ok);
+      if (shift.name() == 0) {
+        const std::unique_lock held(lock);
+        shift.may_stall();
+      }
+    }
+  });
+  array->recover();
+  EXPECT_EQ(array->oldest_xmin(), array->next_xid());
+}
+
+// Each page counts its own writes, at both of its ends. Readers miss, and write dirty victims.
+TEST(Soak, Slru) {
+  constexpr unsigned kPageBytes = 512, kPages = 24;
+  using Counts = std::array<std::uint64_t, kPageBytes / sizeof(std::uint64_t)>;
+  const TempDirectory directory;
+  Placed<Slru> slru({directory.c_str(), 16, kPageBytes, /*scratch=*/true});
+  const Shared<std::array<std::atomic<std::uint64_t>, kPages>> writes;
+  const auto expect_current = [&](std::span<const std::byte> page, unsigned number) {
+    Counts counts;
+    std::memcpy(counts.data(), page.data(), kPageBytes);
+    EXPECT_EQ(counts.front(), (*writes)[number]);
+    EXPECT_EQ(counts.back(), (*writes)[number]);
+  };
+  Slru::Client owner = *slru->attach();
+
+  run_crowd(Deaths::of_readers, [&](Shift& shift) {
+    Slru::Client client = *slru->attach();
+    while (shift.goes_on()) {
+      const unsigned number = shift.below(shift.below(16) != 0 ? 2 : kPages);
+      if (shift.only_reads() || shift.below(4) != 0) {
+        const Slru::SharedPage page = *client.read_shared(number);
+        if (shift.below(4) == 0) {
+          std::this_thread::yield();  // So that the readers outnumber a bank's slots.
+        }
+        expect_current(page.data(), number);
+        continue;
+      }
+      Slru::ExclusivePage page = *client.read_exclusive(number);
+      expect_current(page.data(), number);
+      shift.may_stall();
+      Counts counts;
+      counts.fill(++(*writes)[number]);
+      std::memcpy(page.data().data(), counts.data(), kPageBytes);
+      page.mark_dirty();
+    }
+  });
+  EXPECT_EQ(owner.recover(), Status::ok);
+  for (unsigned number = 0; number < kPages; ++number) {
+    expect_current(owner.read_exclusive(number)->data(), number);
   }
 }
 
@@ -184,11 +266,11 @@ TEST(Soak, Pool) {
     ASSERT_TRUE(owner.extend(tag(0)).ok());
   }
 
-  run_crowd(Clients::blocking, [&](Shift& shift) {
+  run_crowd(Deaths::none, [&](Shift& shift) {
     BufferPool::Client client = *pool->attach(files);
     while (shift.goes_on()) {
       const unsigned block = shift.below(shift.below(2) == 0 ? kHotPages : kPages);
-      if (shift.below(16) != 0) {
+      if (shift.only_reads() || shift.below(4) != 0) {
         expect_current(*client.get_shared(tag(block)), block);
         continue;
       }
