@@ -2,7 +2,7 @@
 //
 // Every miss needs these, and they change about twice a tick. If every miss read them where they
 // change, each change would send that line to every core. So misses watch a copy that is renewed
-// only every eighth tick. A client that has just made a change knows better, and uses what it saw.
+// only every tenth tick. A client that has just made a change knows better, and uses what it saw.
 #pragma once
 
 #include <bufmap/detail/os/cpu.hpp>
@@ -74,7 +74,9 @@ class Tuning {
   }
 
  private:
-  static constexpr std::uint16_t kCopyTicks = 8, kGrowthTicks = 14;
+  static constexpr std::uint16_t kCopyTicks = 10;
+  // Each step up of the target allows growth for a few more ticks, so one false ghost does little.
+  static constexpr std::uint16_t kTicksPerStep = 3, kGrowthTicks = 14;
   static constexpr std::uint16_t kMostExtra = kMostProbation - kLeastProbation;
   // The weight of a ghost with no shortfall. It halves with every kHalfWeight ticks of shortfall.
   static constexpr std::size_t kProbationWeight = 16, kMainWeight = 20;
@@ -105,7 +107,8 @@ class Tuning {
     update([&](Values& values) {
       const int extra = values.extra + (grows ? change : -change);
       values.extra = static_cast<std::uint16_t>(std::clamp<int>(extra, 0, kMostExtra));
-      values.growth_ticks = grows ? kGrowthTicks : values.growth_ticks;
+      const int ticks = values.growth_ticks + (grows ? change * kTicksPerStep : 0);
+      values.growth_ticks = static_cast<std::uint16_t>(std::min<int>(ticks, kGrowthTicks));
     });
   }
 
@@ -121,10 +124,10 @@ class Tuning {
     }
     adopt(values);
     copy_ = stored_->copy.load(relaxed);
-    // The start of growth is published at once, since growth lasts little longer than a copy.
+    // Growth that will outlast a copy is published at once, or most clients would start late.
     if (const Values copy = unpack(copy_);
         static_cast<std::uint16_t>(values.now - copy.now) >= kCopyTicks ||
-        (values.growth_ticks != 0 && copy.growth_ticks == 0)) {
+        (values.growth_ticks >= kCopyTicks && copy.growth_ticks == 0)) {
       copy_ = after;
       stored_->copy.store(after, relaxed);
     }

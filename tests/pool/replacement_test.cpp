@@ -333,6 +333,10 @@ TEST(Lanes, AFullPoolGoesOnFromZerosOrFromAnyBytes) {
     }
     get_all(pool, 2000, 4 * kBuffers);
     EXPECT_GE(get_all(pool, 0, kBuffers / 2), kBuffers / 2 * 95 / 100) << values;
+    for (int pass = 0; pass < 12; ++pass) {  // No buffer has fallen out of both queues.
+      get_all(pool, 5000, kBuffers * 9 / 10);
+    }
+    EXPECT_EQ(get_all(pool, 5000, kBuffers * 9 / 10), kBuffers * 9 / 10) << values;
   }
 }
 
