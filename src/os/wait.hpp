@@ -82,17 +82,19 @@ class Backoff {
  public:
   explicit Backoff(Timeout timeout) noexcept : deadline_(deadline_after(timeout)) {}
 
-  // Sleeps briefly. Returns false once the time is up.
+  // Sleeps, each time for longer, so that hundreds can wait. Returns false once the time is up.
   bool sleep() noexcept {
     if (has_passed(deadline_)) {
       return false;
     }
-    sleep_until(os::now() + std::chrono::milliseconds(1));
+    sleep_until(std::min(deadline_, os::now() + nap_));
+    nap_ = std::min<Instant>(2 * nap_, std::chrono::milliseconds(25));
     return true;
   }
 
  private:
   Instant deadline_;
+  Instant nap_ = std::chrono::microseconds(100);
 };
 
 // Tells a waiter when to look for dead clients, so that all the waiters of a structure together

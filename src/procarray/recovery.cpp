@@ -91,13 +91,10 @@ std::size_t SharedProcArray::recover_visitors() const noexcept {
 // looks of their own, because they look for something else than the lock's waiters do.
 Result<SharedProcArray::Horizons> SharedProcArray::horizons_for_visitor() const noexcept {
   DeathWatch watch(header_.visitor_looks);
-  Instant nap = std::chrono::microseconds(50);
-  while (check() == Status::ok) {
+  for (Backoff backoff(Timeout::max()); check() == Status::ok; backoff.sleep()) {
     if (const Result<ClientSlot> visit = visitors().claim([] { return std::size_t{0}; })) {
       return horizons();
     }
-    sleep_until(std::min(watch.deadline(), os::now() + nap));
-    nap = std::min<Instant>(2 * nap, DeathWatch::kPeriod / 8);
     if (watch.is_my_turn()) {
       recover_visitors();
     }
