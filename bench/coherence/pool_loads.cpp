@@ -32,7 +32,7 @@ class PoolLoad : public Workload {
     Backend warmer(*this, clients);
     bool right = true;
     // Each page is read until it has had its one chance to move.
-    const unsigned passes = pool_.predicts() ? pool_.move_after + 2 : 1;
+    const unsigned passes = pool_.predicts() ? pool_.move_after + 2U : 1;
     for (unsigned pass = 0; shape.cached == 1 && pass < passes; ++pass) {
       schema_.for_each_page([&](const Tag& tag) { right &= warmer.pages.read(tag, 0); });
     }

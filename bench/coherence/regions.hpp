@@ -3,7 +3,7 @@
 
 #include "coherence/workload.hpp"
 #include "harness/memory.hpp"
-#include "table/hashed_hints.hpp"
+#include "table/bare_table.hpp"
 #include "table/layout.hpp"
 
 #include <bufmap/table.hpp>

@@ -158,15 +158,16 @@ std::uint64_t work_steps_for(double nanoseconds) {
 
 std::size_t pool_bytes(std::size_t buffers, unsigned clients) {
   const BufferPool::Config config = pool_config(buffers, clients, true);
-  return std::max({require(Bufmap::Pool::bytes(config), "the pool"),
-                   require(Design<Table, SpinlockLWLock>::Pool::bytes(config), "the pool"),
-                   require(Partitioned<LWLock>::Pool::bytes(config), "the pool")});
+  return std::max(
+      {require(Bufmap::Pool::bytes(config), "the pool"),
+       require(Design<detail::BareTable, SpinlockLWLock>::Pool::bytes(config), "the pool"),
+       require(Partitioned<LWLock>::Pool::bytes(config), "the pool")});
 }
 
 const Contender kBufmap{"bufmap", Role::ours, true, run<Bufmap>};
 const Contender kPartitioned{"partitioned", Role::baseline, true, run<BufmapPartitioned>};
 const Contender kBufmapSpinlock{"bufmap_spinlock", Role::baseline, false,
-                                run<Design<Table, SpinlockLWLock>>};
+                                run<Design<detail::BareTable, SpinlockLWLock>>};
 const Contender kPartitionedSpinlock{"partitioned_spinlock", Role::baseline, false,
                                      run<Partitioned<SpinlockLWLock>>};
 const Contender kPartitionedCas{"partitioned_cas", Role::baseline, false,

@@ -9,46 +9,42 @@
 #include <bufmap/lwlock.hpp>
 #include <bufmap/table.hpp>
 
+#include <type_traits>
+
 namespace bufmap::bench::tps {
 
-// The partitioned table, with as much of Table's interface as the pool uses. PostgreSQL pins under
+// The partitioned table, with the interface of BareTable and BareClient. PostgreSQL pins under
 // the partition's lock; here the lock is released first, which can only favour it.
 template <class Lock, std::uint32_t kFreeLists = 32>
 class PartitionedMap {
   using Baseline = PartitionedTable<Lock>;
+  using Key = detail::Key;
 
  public:
   using Config = Table::Config;
 
   class Client {
    public:
-    explicit Client(const Baseline& table) : table_(table) {}
+    Client(const PartitionedMap& map, std::uint32_t /*slot*/) : table_(map.table_) {}
+    static void repair() {}
+    static void leave() {}
 
-    // The pool also computes this itself, and passes it in. The benchmarks give it no seed.
-    static std::uint64_t hash(const Tag& tag) {
-      return detail::hash(detail::Key::of(tag), detail::salt(0));
+    BUFMAP_INLINE BufferId lookup(const Key& key, std::uint64_t hash) {
+      return table_.lookup(key.tag(), folded(hash)).value_or(BUFMAP_NONE);
     }
-    BUFMAP_INLINE void prefetch(std::uint64_t tag_hash) const { table_.prefetch(folded(tag_hash)); }
-    // A chain can be read only under its lock, so a hint is an exact lookup.
-    BUFMAP_INLINE std::optional<BufferId> lookup_hint(const Tag& tag,
-                                                      std::uint64_t tag_hash) const {
-      return table_.lookup(tag, folded(tag_hash));
+    std::int32_t insert(const Key& key, std::uint64_t hash, BufferId buffer) {
+      const auto rival = table_.insert(key.tag(), folded(hash), buffer);
+      return rival ? rival->value_or(BUFMAP_NONE) : static_cast<std::int32_t>(rival.status());
     }
-    BUFMAP_INLINE std::optional<BufferId> lookup_hint(const Tag& tag) const {
-      return lookup_hint(tag, hash(tag));
+    void erase(const Key& key, std::uint64_t hash) { table_.erase(key.tag(), folded(hash)); }
+    // The benchmarks give the pool no seed.
+    void replace(const Key& key, BufferId expected, BufferId desired) {
+      static_cast<void>(table_.replace(key.tag(), detail::hash(key.tag()), expected, desired));
     }
-    Result<std::optional<BufferId>> replace(const Tag& tag, BufferId expected, BufferId desired) {
-      return table_.replace(tag, folded(hash(tag)), expected, desired);
-    }
-    std::optional<BufferId> lookup(const Tag& tag) { return table_.lookup(tag, folded(hash(tag))); }
-    Result<std::optional<BufferId>> insert(const Tag& tag, BufferId buffer) {
-      return table_.insert(tag, folded(hash(tag)), buffer);
-    }
-    std::optional<BufferId> erase(const Tag& tag) { return table_.erase(tag, folded(hash(tag))); }
 
    private:
     // The partitioned table chooses by the low bits, and the high ones are the best.
-    static std::uint64_t folded(std::uint64_t tag_hash) { return tag_hash ^ tag_hash >> 32; }
+    static std::uint64_t folded(std::uint64_t hash) { return hash ^ hash >> 32; }
 
     Baseline table_;
   };
@@ -58,9 +54,6 @@ class PartitionedMap {
     const Result<Baseline> table = Baseline::create(memory, own(config));
     return table ? Result<PartitionedMap>(PartitionedMap(*table)) : table.status();
   }
-
-  Result<Client> attach() const { return Client(table_); }
-  static std::size_t recover() { return 0; }  // It has no client slots.
 
  private:
   explicit PartitionedMap(const Baseline& table) : table_(table) {}
@@ -77,42 +70,53 @@ class PartitionedMap {
 };
 
 // A descriptor whose content lock is a `Lock` beside the pins, as in PostgreSQL before version 19.
-// Its pool has no hot pages and predicts no frames. The benchmarks kill no client, so a wait has no
-// deadline.
 template <class Lock>
-class alignas(detail::kLineBytes) DescriptorWith : public detail::pool::Descriptor {
-  using Word = detail::pool::Word;
-
- public:
-  static constexpr bool kLockInWord = false;
-
-  BUFMAP_NO_ANALYSIS bool try_share() { return lock_.try_lock_shared(); }
-  BUFMAP_INLINE BUFMAP_NO_ANALYSIS bool share(detail::Instant /*deadline*/) {
-    return lock_.lock_shared(), true;
-  }
-  BUFMAP_NO_ANALYSIS bool exclude(detail::Instant /*deadline*/, Word /*own*/ = 0) {
-    return lock_.lock(), true;
-  }
-  bool bar_readers(detail::Instant deadline) { return exclude(deadline); }
-  BUFMAP_INLINE BUFMAP_NO_ANALYSIS void unshare(Word pin = 0) { lock_.unlock_shared(), unpin(pin); }
-  BUFMAP_NO_ANALYSIS void end_exclusion(Word pin = 0) { lock_.unlock(), unpin(pin); }
-
- private:
-  BUFMAP_INLINE void unpin(Word pin) {
-    if (pin != 0) {
-      leave(pin);
-    }
-  }
-
-  Lock lock_;
+struct alignas(detail::kLineBytes) DescriptorWith : detail::pool::Descriptor {
+  Lock lock;
 };
 
+// It pins through the pool, and locks that `Lock`. It holds one page at a time.
+template <class Design>
+class LockingClient : public detail::pool::Client<Design> {
+  using Base = detail::pool::Client<Design>;
+
+ public:
+  using Base::Base;
+
+  BUFMAP_INLINE BUFMAP_NO_ANALYSIS Status get(const Tag& tag, LockMode mode, bufmap_page& pin) {
+    const Status status = Base::template get<LockMode::none>(tag, pin);
+    if (status == Status::ok) [[likely]] {
+      writes_ = mode == LockMode::exclusive;
+      writes_ ? lock_of(pin).lock() : lock_of(pin).lock_shared();
+    }
+    return status;
+  }
+  // The pool's writers do not take that lock, so a page is marked after its change.
+  static void mark_dirty(const bufmap_page& /*pin*/) {}
+  BUFMAP_INLINE BUFMAP_NO_ANALYSIS void release(bufmap_page& pin) {
+    if (writes_) {
+      Base::mark_dirty(pin);
+    }
+    writes_ ? lock_of(pin).unlock() : lock_of(pin).unlock_shared();
+    Base::release(pin);
+  }
+
+ private:
+  auto& lock_of(const bufmap_page& pin) { return this->session().descriptor(pin.buffer).lock; }
+
+  bool writes_ = false;
+};
+
+// Its pins are all counted, so it has no hot pages.
 template <class MapType, class Lock>
 struct Design {
   using Map = MapType;
+  using MapClient =
+      std::conditional_t<std::is_base_of_v<Table, Map>, detail::BareClient, typename Map::Client>;
   using Descriptor = DescriptorWith<Lock>;
+  static constexpr bool kHasHints = std::is_base_of_v<Table, Map>, kNamesHolders = false;
   using Pool = detail::pool::Shared<Design>;
-  using Client = detail::pool::Client<Design>;
+  using Client = LockingClient<Design>;
 };
 
 // What BufferPool is.
@@ -124,7 +128,9 @@ struct Bufmap {
 // The same with only its table replaced.
 struct BufmapPartitioned {
   using Map = PartitionedMap<LWLock>;
+  using MapClient = Map::Client;
   using Descriptor = detail::PoolDesign::Descriptor;
+  static constexpr bool kHasHints = false, kNamesHolders = true;
   using Pool = detail::pool::Shared<BufmapPartitioned>;
   using Client = detail::pool::Client<BufmapPartitioned>;
 };

@@ -5,6 +5,7 @@
 #include <bufmap/c/pool.h>
 #include <bufmap/c/pool_io.h>
 #include <bufmap/detail/os/private_memory.hpp>
+#include <bufmap/detail/pool/locator.hpp>
 #include <bufmap/lock_mode.hpp>
 #include <bufmap/memory.hpp>
 #include <bufmap/status.hpp>
@@ -16,6 +17,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 namespace bufmap {
@@ -70,7 +72,7 @@ class BufferPool {
   Config config() const noexcept { return config_; }
 
   /// Takes a client slot. When none is free it first recovers those of dead processes. It converts
-  /// a pool that release 0.1.0 stored, or gives Status::busy while that release's clients use it.
+  /// a pool that an earlier release stored, or gives Status::busy while that one's clients use it.
   BUFMAP_API Result<Client> attach(const Storage& storage) const noexcept;
 
   /// Frees the slots of dead processes, and returns how many. Fails with Status::client_died if one
@@ -182,7 +184,7 @@ class BufferPool::Page {
 };
 
 /// One version of a page, for optimistic reads. It holds no pin and no lock, so it needs no release
-/// and delays nobody. It must not outlive its client.
+/// and delays nobody. It must not outlive the mapping of its pool.
 class BufferPool::View {
  public:
   BufferId buffer() const noexcept { return view_.buffer; }
@@ -190,13 +192,31 @@ class BufferPool::View {
   /// Copies bytes from the page as it was when the view was taken. If the page has since been
   /// locked exclusively or left its buffer, it zeroes them and gives Status::page_changed.
   BUFMAP_API Status read(std::size_t offset, std::span<std::byte> bytes) const noexcept;
-  /// Whether a read would still succeed.
-  bool is_current() const noexcept { return read(0, {}) == Status::ok; }
+
+  /// The page where it lies, to be read through load() or bufmap_page_peek(). Until is_current()
+  /// has been true afterwards, those bytes may be anything: assume only that they can be read.
+  std::span<const std::byte> data() const noexcept { return data_; }
+  /// Reads a value in place. The offset may itself have come from a page that is changing, so one
+  /// that is out of range gives a value of zeros.
+  template <class T>
+  requires std::is_trivially_copyable_v<T> T load(std::size_t offset)
+  const noexcept {
+    T value{};
+    if (sizeof value <= data_.size() && offset <= data_.size() - sizeof value) [[likely]] {
+      bufmap_page_peek(&value, data_.data() + offset, sizeof value);
+    }
+    return value;
+  }
+  /// Whether all that was read so far came from the page as it was when the view was taken.
+  bool is_current() const noexcept {
+    return label_ != nullptr && detail::pool::is_current(*label_, view_.version);
+  }
 
  private:
   friend Client;
 
-  const detail::PoolClient* client_ = nullptr;
+  detail::pool::Label* label_ = nullptr;
+  std::span<const std::byte> data_;
   bufmap_page_view view_{};
 };
 
@@ -218,7 +238,22 @@ class BufferPool::Client {
 
   /// Begins an optimistic read. It never waits: it gives Status::not_cached, or
   /// Status::page_changed while a writer has the page, and the caller then uses get_shared().
-  BUFMAP_API Result<View> view(const Tag& tag) noexcept;
+  BUFMAP_INLINE Result<View> view(const Tag& tag) noexcept {
+    View found;
+    if (!locator_->try_view(tag, found.view_)) [[unlikely]] {
+      const detail::Key key = detail::Key::load(tag);
+      found.view_ = look_up_view(key.database, key.fork, key.block);
+      if (found.buffer() < 0) {
+        return Status{found.buffer()};
+      }
+    }
+    found.label_ = &locator_->label(found.buffer());
+    found.data_ = {locator_->page(found.buffer()), locator_->page_size};
+    return found;
+  }
+  /// Pins and locks the page of a view, if it is still as the view saw it. Otherwise it gives
+  /// Status::page_changed. It waits for readers, and never for a writer.
+  BUFMAP_API Result<Page> upgrade(const View& view, LockMode mode) noexcept;
 
   /// Pins the page of each tag, unlocked, with their cache misses overlapped. After an error those
   /// pages are all empty.
@@ -289,11 +324,16 @@ class BufferPool::Client {
  private:
   friend detail::PoolAccess;
 
-  explicit Client(detail::Private<detail::PoolClient> core) noexcept : core_(std::move(core)) {}
+  explicit Client(detail::Private<detail::PoolClient> core) noexcept;
+
+  // All travels in registers, so that view() keeps nothing in memory. An error is in `buffer`.
+  BUFMAP_API bufmap_page_view look_up_view(std::uint64_t database, std::uint64_t fork,
+                                           std::uint32_t block) noexcept;
 
   Result<Page> to_page(Status status, const bufmap_page& pin) noexcept;
 
   detail::Private<detail::PoolClient> core_;
+  const detail::pool::Locator* locator_;
 };
 
 }  // namespace bufmap

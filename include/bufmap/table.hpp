@@ -22,8 +22,8 @@ struct bufmap_client;
 namespace bufmap {
 
 namespace detail {
+class BareClient;
 class BareTable;
-class HashedHints;
 }  // namespace detail
 
 /// A handle to a table in the caller's memory. Copies refer to the same table, and any thread may
@@ -69,6 +69,7 @@ class Table {
   BUFMAP_API Status check(const char** problem = nullptr) const noexcept;
 
  private:
+  friend class detail::BareClient;
   friend class detail::BareTable;
 
   explicit Table(const detail::TableView& view) noexcept : view_(view) {}
@@ -166,7 +167,6 @@ class Table::Client {
 
  private:
   friend class Table;
-  friend class detail::HashedHints;
   friend struct ::bufmap_client;
 
   Client(const detail::TableClient& core, detail::ClientSlot slot) noexcept

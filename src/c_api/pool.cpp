@@ -51,6 +51,19 @@ bool can_get(const bufmap_pool_client* client, const bufmap_tag* tag, Out* out) 
   return client != nullptr && tag != nullptr && out != nullptr;
 }
 
+[[gnu::cold]] int refuse(bufmap_page* page, int code) {
+  if (page != nullptr) {
+    *page = {};
+  }
+  return code;
+}
+
+// The rarer modes are out of line, so that the shared one does not pay for their registers.
+template <LockMode kMode>
+[[gnu::noinline]] int get(bufmap_pool_client& client, const Tag& tag, bufmap_page& page) {
+  return to_code(client.core.get<kMode>(tag, page));
+}
+
 // Where the C++ Page would abort, C gets an error.
 BUFMAP_INLINE int check_page(const bufmap_pool_client* client, const bufmap_page* page,
                              bool locked) {
@@ -66,6 +79,14 @@ BUFMAP_INLINE int check_page(const bufmap_pool_client* client, const bufmap_page
 BUFMAP_INLINE int check_lock(const bufmap_pool_client* client, const bufmap_page* page, int held) {
   const int code = check_page(client, page, true);
   return code == BUFMAP_OK && page->lock != held ? BUFMAP_E_LOCK_STATE : code;
+}
+
+[[gnu::noinline]] int check_and_dirty(bufmap_pool_client* client, const bufmap_page* page) {
+  const int code = check_lock(client, page, BUFMAP_LOCK_EXCLUSIVE);
+  if (code == BUFMAP_OK) {
+    client->core.mark_dirty(*page);
+  }
+  return code;
 }
 
 Instant deadline_in(int64_t nanoseconds) {
@@ -111,14 +132,17 @@ void bufmap_pool_detach(bufmap_pool_client* client) { destroy_private(client); }
 
 int bufmap_pool_get(bufmap_pool_client* client, const bufmap_tag* tag, int lock,
                     bufmap_page* page) {
-  if (!can_get(client, tag, page)) {
-    return BUFMAP_E_NULL_ARGUMENT;
+  if (client == nullptr || tag == nullptr || page == nullptr) [[unlikely]] {
+    return refuse(page, BUFMAP_E_NULL_ARGUMENT);
   }
   if (lock == BUFMAP_LOCK_SHARED) [[likely]] {
     return to_code(client->core.get<LockMode::shared>(*tag, *page));
   }
-  return is_mode(lock) ? to_code(client->core.get(*tag, LockMode{lock}, *page))
-                       : BUFMAP_E_BAD_OPTION;
+  if (lock == BUFMAP_LOCK_EXCLUSIVE) [[likely]] {
+    return get<LockMode::exclusive>(*client, *tag, *page);
+  }
+  return lock == BUFMAP_LOCK_NONE ? get<LockMode::none>(*client, *tag, *page)
+                                  : refuse(page, BUFMAP_E_BAD_OPTION);
 }
 
 int bufmap_pool_get_recent(bufmap_pool_client* client, const bufmap_tag* tag, int32_t buffer,
@@ -152,7 +176,40 @@ int bufmap_page_view_read(const bufmap_pool_client* client, const bufmap_page_vi
   if (client == nullptr || view == nullptr || (bytes == nullptr && size != 0)) {
     return BUFMAP_E_NULL_ARGUMENT;
   }
-  return to_code(client->core.read(*view, offset, to_memory(bytes, size)));
+  if (!client->core.views().is_sound(*view)) {
+    return BUFMAP_E_NOT_CACHED;
+  }
+  const pool::Locator& locator = client->core.locator();
+  return to_code(pool::read_view(locator.label(view->buffer), view->version,
+                                 {locator.page(view->buffer), locator.page_size}, offset,
+                                 to_memory(bytes, size)));
+}
+
+const void* bufmap_page_view_data(const bufmap_pool_client* client, const bufmap_page_view* view) {
+  return client != nullptr && view != nullptr && client->core.views().is_sound(*view)
+             ? client->core.locator().page(view->buffer)
+             : nullptr;
+}
+
+int bufmap_page_view_check(const bufmap_pool_client* client, const bufmap_page_view* view) {
+  if (client == nullptr || view == nullptr) {
+    return BUFMAP_E_NULL_ARGUMENT;
+  }
+  if (!client->core.views().is_sound(*view)) {
+    return BUFMAP_E_NOT_CACHED;
+  }
+  return pool::is_current(client->core.locator().label(view->buffer), view->version)
+             ? BUFMAP_OK
+             : BUFMAP_E_PAGE_CHANGED;
+}
+
+int bufmap_page_view_lock(bufmap_pool_client* client, const bufmap_page_view* view, int lock,
+                          bufmap_page* page) {
+  if (client == nullptr || view == nullptr || page == nullptr || !is_mode(lock)) {
+    return refuse(page, is_mode(lock) ? BUFMAP_E_NULL_ARGUMENT : BUFMAP_E_BAD_OPTION);
+  }
+  *page = {};
+  return to_code(client->core.views().upgrade(*view, LockMode{lock}, *page));
 }
 
 int bufmap_pool_get_range(bufmap_pool_client* client, const bufmap_tag* first, size_t count,
@@ -244,11 +301,9 @@ int bufmap_page_unlock(bufmap_pool_client* client, bufmap_page* page) {
 }
 
 int bufmap_page_mark_dirty(bufmap_pool_client* client, const bufmap_page* page) {
-  const int code = check_lock(client, page, BUFMAP_LOCK_EXCLUSIVE);
-  if (code == BUFMAP_OK) {
-    client->core.mark_dirty(*page);
-  }
-  return code;
+  return client != nullptr && page != nullptr && client->core.try_dirty_quickly(*page)
+             ? BUFMAP_OK
+             : check_and_dirty(client, page);
 }
 
 int bufmap_page_mark_hint(bufmap_pool_client* client, const bufmap_page* page) {

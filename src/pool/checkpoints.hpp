@@ -59,12 +59,11 @@ Status Checkpoint<Design>::begin(const std::optional<Range>& range) noexcept {
     return session_.is_inherited() ? Status::inherited : Status::bad_range;
   }
   if (!range) {
-    session_.pool.recover_if_a_holder_died();  // It costs little beside the scan.
+    recover_if_a_holder_died(session_.pool);  // It costs little beside the scan.
   }
   if (session_.pool.is_abandoned()) {
     return Status::client_died;
   }
-  const Holding holding(session_.record);
   range_ = range;
   return list_dirty_pages();
 }
@@ -76,7 +75,6 @@ Status Checkpoint<Design>::step(std::size_t budget) noexcept {
       status != Status::ok || stage_ == Stage::durable) {
     return status;
   }
-  const Holding holding(session_.record);
   if (stage_ == Stage::unlisted) {
     if (const Status status = list_dirty_pages(); status != Status::ok) {
       return status;
@@ -126,7 +124,6 @@ Status Checkpoint<Design>::list_dirty_pages() noexcept {
   if (failures_ != syncs_.repaired.load(acquire)) {
     range_.reset();
   }
-  set_.keep_first(0);
   const Status status = finder_.list_pages(range_, kDirty | kWriting, set_);
   if (status == Status::ok) {
     set_.sort_in_file_order();

@@ -28,6 +28,16 @@ namespace bufmap::detail::pool {
 
 inline constexpr std::size_t kBatch = 64;  // How many tags' cache misses overlap.
 
+// Calls `Status call<kMode>()`.
+template <class Call>
+BUFMAP_INLINE Status with_mode(LockMode mode, Call call) noexcept {
+  if (mode == LockMode::shared) {
+    return call.template operator()<LockMode::shared>();
+  }
+  return mode == LockMode::none ? call.template operator()<LockMode::none>()
+                                : call.template operator()<LockMode::exclusive>();
+}
+
 template <class Design>
 class Client {
  public:
@@ -47,16 +57,10 @@ class Client {
     return pins_.check_range(first, count);
   }
 
-  // These set their pins only on success.
+  // After an error these leave no page in their pins.
   template <LockMode kMode>
   Status get(const Tag& tag, Pin& pin) noexcept;
-  BUFMAP_INLINE Status get(const Tag& tag, LockMode mode, Pin& pin) noexcept {
-    if (mode == LockMode::shared) {
-      return get<LockMode::shared>(tag, pin);
-    }
-    return mode == LockMode::none ? get<LockMode::none>(tag, pin)
-                                  : get<LockMode::exclusive>(tag, pin);
-  }
+  Status get(const Tag& tag, LockMode mode, Pin& pin) noexcept;
   Status get_recent(const Tag& tag, BufferId buffer, LockMode mode, Pin& pin) noexcept;
   Status get_batch(std::span<const Tag> tags, std::span<Pin> pins) noexcept;
   Status get_range(Tag first, std::span<Pin> pins) noexcept;
@@ -77,18 +81,22 @@ class Client {
   }
   bool try_upgrade(Pin& pin) noexcept { return locks_.try_upgrade(pin); }
   void downgrade(Pin& pin) noexcept { locks_.downgrade(pin); }
-  void unlock(Pin& pin) noexcept { pins_.unlock(pin); }
-  BUFMAP_INLINE void mark_dirty(const Pin& pin) noexcept { pins_.mark_dirty(pin); }
+  void unlock(Pin& pin) noexcept { pins_.change_lock(pin, LockMode::none); }
+  void mark_dirty(const Pin& pin) noexcept { pins_.mark_dirty(pin); }
+  BUFMAP_INLINE bool try_dirty_quickly(const Pin& pin) noexcept {
+    return pins_.try_dirty_quickly(pin);
+  }
   void set_log_position(const Pin& pin, std::uint64_t position) noexcept {
     pins_.set_log_position(pin, position);
   }
   BUFMAP_INLINE void release(Pin& pin) noexcept { pins_.release(pin); }
 
-  BUFMAP_INLINE Status view(const Tag& tag, View& view) noexcept { return views_.view(tag, view); }
-  BUFMAP_INLINE Status read(const View& view, std::size_t offset,
-                            std::span<std::byte> bytes) const noexcept {
-    return views_.read(view, offset, bytes);
+  BUFMAP_INLINE Status view(const Tag& tag, View& view) noexcept {
+    return locator().try_view(tag, view) ? Status::ok : views_.look_up(tag, view);
   }
+  BUFMAP_INLINE const Locator& locator() const noexcept { return pins_.locator; }
+  BUFMAP_INLINE Views<Design>& views() noexcept { return views_; }
+  BUFMAP_INLINE const Views<Design>& views() const noexcept { return views_; }
 
   Status prefetch(const Tag& first, std::size_t count) noexcept {
     return read_ahead_.prefetch(first, count);
@@ -110,8 +118,10 @@ class Client {
   }
 
   Status set_ring(std::size_t buffers) noexcept {
-    return is_inherited() ? Status::inherited
-                          : session_.replacement.set_ring(session_.pool, buffers);
+    const Status status =
+        is_inherited() ? Status::inherited : session_.replacement.set_ring(session_.pool, buffers);
+    pins_.locator.most_usage = session_.replacement.most_usage();
+    return status;
   }
   Status set_hooks(const PoolHooks& hooks) noexcept {
     return is_inherited() ? Status::inherited : session_.hooks.set(hooks);
@@ -125,18 +135,24 @@ class Client {
   Status get_after_read_ahead(const Tag& tag, LockMode mode, Pin& pin) noexcept;
 
  private:
-  bool try_pin_seen(BufferId buffer, Word seen, const Key& key, LockMode mode, Pin& pin) noexcept;
-  bool try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
-  Status fetch(const Tag& tag, LockMode mode, Pin& pin,
-               Contents contents = Contents::wanted) noexcept;
+  template <LockMode kMode>
+  Status get_in_large_pool(const Tag& tag, Pin& pin) noexcept;
+  template <LockMode kMode>
+  Status get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept;
+  Status get_again(const Tag& tag, LockMode mode, Pin& pin) noexcept;
+  Status try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
+  template <LockMode kMode, Contents kContents = Contents::wanted>
+  Status fetch(const Tag& tag, Pin& pin) noexcept;
+  Status get_mapped(BufferId buffer, const Tag& tag, LockMode mode, Pin& pin) noexcept;
+  void pin_hits(std::span<const Tag> tags, std::span<Pin> pins) noexcept;
 
   // Each part can call only those above it.
   Session<Design> session_;
   Pins<Design> pins_{session_};
   Locks<Design> locks_{session_, pins_};
   Frames<Design> frames_{session_};
-  Placement<Design> placement_{session_, frames_};
-  Views<Design> views_{session_, placement_};
+  Placement<Design> placement_{session_, frames_, pins_.locator};
+  Views<Design> views_{session_, pins_, locks_, placement_};
   Reads<Design> reads_{session_, frames_};
   Finder<Design> finder_{session_, reads_};
   Writer<Design> writer_{session_, finder_};
@@ -145,86 +161,116 @@ class Client {
   ReadAhead<Design> read_ahead_{session_, frames_, reads_, evictor_};
 };
 
-// Each mode has a function of its own, in which a hit is one straight path.
+// A hit is one straight path for each mode. Whatever else happens is a tail call.
 template <class Design>
 template <LockMode kMode>
-[[gnu::noinline]] Status Client<Design>::get(const Tag& tag, Pin& pin) noexcept {
-  if (const Status status = pins_.may_pin(); status != Status::ok) [[unlikely]] {
+BUFMAP_INLINE Status Client<Design>::get(const Tag& tag, Pin& pin) noexcept {
+  BufferId buffer = BUFMAP_NONE;
+  if constexpr (!Design::kHasHints) {
+    return locator().is_quick() && session_.pool.has(buffer = session_.lookup(tag))
+               ? get_in<kMode>(tag, buffer, pin)
+               : fetch<kMode>(tag, pin);
+  }
+  if (!locator().is_quick_and_small()) {
+    return get_in_large_pool<kMode>(tag, pin);
+  }
+  return locator().guess_in_small_pool(tag, buffer) ? get_in<kMode>(tag, buffer, pin)
+                                                    : fetch<kMode>(tag, pin);
+}
+
+template <class Design>
+template <LockMode kMode>
+[[gnu::noinline]] Status Client<Design>::get_in_large_pool(const Tag& tag, Pin& pin) noexcept {
+  BufferId buffer = BUFMAP_NONE;
+  return locator().is_quick() && locator().guess_in_large_pool(tag, buffer)
+             ? get_in<kMode>(tag, buffer, pin)
+             : fetch<kMode>(tag, pin);
+}
+
+template <class Design>
+template <LockMode kMode>
+BUFMAP_INLINE Status Client<Design>::get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept {
+  return pins_.template try_pin_quickly<kMode>(buffer, tag, pin) ? Status::ok
+                                                                 : get_again(tag, kMode, pin);
+}
+
+// For a get whose usual place was taken, or whose buffer did not admit it there.
+template <class Design>
+[[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, LockMode mode,
+                                                   Pin& pin) noexcept {
+  const BufferId buffer = pins_.back_out(pin);
+  Status status = pins_.may_pin();
+  if (status == Status::ok) {
+    status = try_hit(buffer, Key::load(tag), mode, pin);
+  }
+  return status != kLookAgain
+             ? status
+             : with_mode(mode, [&]<LockMode kMode> { return fetch<kMode>(tag, pin); });
+}
+
+// `buffer` may be any number. It waits for the lock.
+template <class Design>
+Status Client<Design>::try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept {
+  const Status status =
+      session_.pool.has(buffer) ? locks_.pin_and_lock(buffer, key, mode, pin) : kLookAgain;
+  if (status == Status::ok) {
+    locator().count_hit(session_.descriptor(buffer));
+  }
+  return status;
+}
+
+// All that a guess could not do, by the exact lookup. A miss is one straight path too.
+template <class Design>
+template <LockMode kMode, Contents kContents>
+[[gnu::noinline, gnu::flatten]] Status Client<Design>::fetch(const Tag& tag, Pin& pin) noexcept {
+  pin = {};
+  Status status = pins_.may_pin();
+  if (status != Status::ok) [[unlikely]] {
     return status;
   }
-  const Key key = Key::of(tag);
-  BufferId buffer = BUFMAP_NONE;
-  Word seen = 0;
-  if (!placement_.guess(tag, key, buffer, seen) || !try_pin_seen(buffer, seen, key, kMode, pin))
-      [[unlikely]] {
-    return fetch(tag, kMode, pin);
-  }
-  return lock_mode(pin) == kMode ? Status::ok : locks_.lock_or_release(pin, kMode);
-}
-
-// `buffer` may be any number. The lock is taken too, if it is free.
-template <class Design>
-BUFMAP_INLINE bool Client<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode,
-                                           Pin& pin) noexcept {
-  const Pool& pool = session_.pool;
-  if (!pool.has(buffer)) [[unlikely]] {
-    return false;
-  }
-  prefetch_for_read(pool.page(buffer));  // Its header's miss overlaps the descriptor's.
-  Word seen = 0;
-  return pool.descriptor(buffer).is_open_with(key, seen) &&
-         try_pin_seen(buffer, seen, key, mode, pin);
-}
-
-// The same, for a buffer that was just seen to hold `key`, in the state `seen`.
-template <class Design>
-BUFMAP_INLINE bool Client<Design>::try_pin_seen(BufferId buffer, Word seen, const Key& key,
-                                                LockMode mode, Pin& pin) noexcept {
-  const Pool& pool = session_.pool;
-  if (admits_hot_pin(seen) && mode != LockMode::exclusive &&
-      pins_.try_pin_in_slot(buffer, key, mode, pin)) {
-    return true;
-  }
-  if (placement_.may_move(pool.descriptor(buffer), seen)) [[unlikely]] {
-    buffer = placement_.try_move_home(buffer, key);
-    if (!pool.descriptor(buffer).is_open_with(key, seen)) {
-      return false;
-    }
-  }
-  return pins_.try_count_pin(buffer, seen, key, mode, pin);
-}
-
-// All that a hint could not do, by the exact lookup.
-template <class Design>
-[[gnu::noinline]] Status Client<Design>::fetch(const Tag& tag, LockMode mode, Pin& pin,
-                                               Contents contents) noexcept {
-  const Key key = Key::of(tag);
   for (;; session_.record.retries.add()) {
-    const BufferId buffer = session_.lookup(tag);
-    Result<bool> pinned = false;
-    if (buffer < 0) {
-      pinned = loader_.try_load(tag, mode, pin, contents);
-    } else if (try_pin(buffer, key, mode, pin)) {
-      pinned = true;
-    } else if (const Status status = finder_.await_pinnable(buffer, key); status != Status::ok) {
+    const Key key = Key::load(tag);
+    const std::uint64_t hash = session_.pool.hash(key);
+    const BufferId buffer = session_.map.lookup(key, hash);
+    status = buffer < 0 ? loader_.try_load(tag, hash, kMode, pin, kContents)
+                        : get_mapped(buffer, tag, kMode, pin);
+    if (status != kLookAgain) [[likely]] {
       return status;
     }
-    if (!pinned.ok()) {
-      return pinned.status();
-    }
-    if (*pinned) {
-      return lock_mode(pin) == mode ? Status::ok : locks_.lock_or_release(pin, mode);
-    }
   }
+}
+
+template <class Design>
+[[gnu::noinline]] Status Client<Design>::get_mapped(BufferId buffer, const Tag& tag, LockMode mode,
+                                                    Pin& pin) noexcept {
+  if (!session_.pool.has(buffer)) {
+    return Status::corrupt;
+  }
+  const Key key = Key::load(tag);
+  if constexpr (Design::kHasHints) {
+    prefetch_for_read(session_.pool.page(buffer));
+    buffer = placement_.note_lookup(buffer, key);
+  }
+  Status status = try_hit(buffer, key, mode, pin);
+  if (status == kLookAgain && (status = finder_.await_pinnable(buffer, key)) == Status::ok) {
+    return kLookAgain;
+  }
+  return status;
+}
+
+template <class Design>
+Status Client<Design>::get(const Tag& tag, LockMode mode, Pin& pin) noexcept {
+  return with_mode(mode, [&]<LockMode kMode> { return get<kMode>(tag, pin); });
 }
 
 template <class Design>
 Status Client<Design>::get_recent(const Tag& tag, BufferId buffer, LockMode mode,
                                   Pin& pin) noexcept {
-  if (pins_.may_pin() != Status::ok || !try_pin(buffer, Key::of(tag), mode, pin)) [[unlikely]] {
+  if (!locator().is_quick() || !session_.pool.has(buffer) ||
+      !session_.descriptor(buffer).holds(tag)) [[unlikely]] {
     return get(tag, mode, pin);
   }
-  return lock_mode(pin) == mode ? Status::ok : locks_.lock_or_release(pin, mode);
+  return with_mode(mode, [&]<LockMode kMode> { return get_in<kMode>(tag, buffer, pin); });
 }
 
 template <class Design>
@@ -235,27 +281,42 @@ Status Client<Design>::get_batch(std::span<const Tag> tags, std::span<Pin> pins)
   // Hits come first, so that a miss cannot evict a later page of the batch.
   for (std::size_t done = 0; done < pins.size() && status == Status::ok; done += kBatch) {
     const std::size_t count = std::min(kBatch, pins.size() - done);
-    BufferId buffers[kBatch];
-    status = session_.map.lookup_hint_batch(tags.subspan(done, count), {buffers, count});
-    for (const BufferId buffer : std::span(buffers, count)) {
-      if (session_.pool.has(buffer)) {
-        prefetch_in_bulk(&session_.pool.descriptor(buffer));
-        prefetch_in_bulk(session_.pool.page(buffer));
-      }
-    }
-    for (std::size_t i = 0; i < count; ++i) {
-      try_pin(buffers[i], Key::of(tags[done + i]), LockMode::none, pins[done + i]);
-    }
+    pin_hits(tags.subspan(done, count), pins.subspan(done, count));
   }
   for (std::size_t i = 0; i < pins.size() && status == Status::ok; ++i) {
     if (pins[i].data == nullptr) {
-      status = fetch(tags[i], LockMode::none, pins[i]);
+      status = fetch<LockMode::none>(tags[i], pins[i]);
     }
   }
   if (status != Status::ok) {
     std::ranges::for_each(pins, [this](Pin& pin) { pins_.release(pin); });
   }
   return status;
+}
+
+// Pins those of a batch that it can without a wait. Each pass asks for the lines of the next.
+template <class Design>
+void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) noexcept {
+  const Hints& hints = pins_.locator.hints;
+  for (const Tag& tag : tags) {
+    prefetch_in_bulk(&hints.set_of(Position(tag)));
+  }
+  BufferId buffers[kBatch];
+  for (std::size_t i = 0; i < tags.size(); ++i) {
+    if (!hints.find(Position(tags[i]), buffers[i])) {
+      buffers[i] = session_.lookup(tags[i]);
+    }
+    if (session_.pool.has(buffers[i])) {
+      prefetch_in_bulk(&session_.descriptor(buffers[i]));
+      prefetch_in_bulk(session_.pool.page(buffers[i]));
+    }
+  }
+  for (std::size_t i = 0; i < tags.size(); ++i) {
+    if (session_.pool.has(buffers[i]) &&
+        pins_.try_pin(buffers[i], Key::of(tags[i]), LockMode::none, pins[i]) == Attempt::pinned) {
+      pins_.locator.count_hit(session_.descriptor(buffers[i]));
+    }
+  }
 }
 
 template <class Design>
@@ -278,10 +339,7 @@ Status Client<Design>::get_range(Tag first, std::span<Pin> pins) noexcept {
 
 template <class Design>
 Status Client<Design>::get_zeroed(const Tag& tag, Pin& pin) noexcept {
-  Status status = pins_.may_pin();
-  if (status == Status::ok) {
-    status = fetch(tag, LockMode::exclusive, pin, Contents::unwanted);
-  }
+  const Status status = fetch<LockMode::exclusive, Contents::unwanted>(tag, pin);
   if (status == Status::ok) {
     pins_.mark_dirty(pin);
     os::note_write(pin.data, session_.pool.config.page_size);
@@ -296,31 +354,22 @@ Status Client<Design>::try_get(const Tag& tag, Pin& pin) noexcept {
     return status;
   }
   reads_.complete_ended();
-  return try_pin(session_.lookup(tag), Key::of(tag), LockMode::none, pin) ? Status::ok
-                                                                          : Status::not_cached;
+  const Status status = try_hit(session_.lookup(tag), Key::of(tag), LockMode::none, pin);
+  return status != kLookAgain ? status : Status::not_cached;
 }
 
 // As get(), for a page that ReadAhead has counted as a miss, so that it is not also counted as a
 // hit. The caller has checked may_pin().
 template <class Design>
 Status Client<Design>::get_after_read_ahead(const Tag& tag, LockMode mode, Pin& pin) noexcept {
-  const Key key = Key::of(tag);
   reads_.complete_reads_of(tag);
-  if (const BufferId buffer = session_.lookup(tag); session_.pool.has(buffer)) {
-    Descriptor& descriptor = session_.pool.descriptor(buffer);
-    session_.record.will_hold();
-    Word seen = descriptor.state();
-    if ((seen & (kValid | kBarsPins | kPinsFull)) == kValid && descriptor.holds(key) &&
-        descriptor.replace(seen, session_.replacement.on_hit(seen) + kPin)) {
-      if (descriptor.holds(key)) {
-        pins_.took_pin(pin, buffer, LockMode::none);
-        return mode == LockMode::none ? Status::ok : locks_.lock_or_release(pin, mode);
-      }
-      descriptor.leave(kPin);
-    }
-    session_.record.let_go();
+  const BufferId buffer = session_.lookup(tag);
+  const Status status =
+      session_.pool.has(buffer) ? locks_.pin_and_lock(buffer, Key::of(tag), mode, pin) : kLookAgain;
+  if (status == Status::ok) {
+    pins_.locator.count_use(session_.descriptor(buffer));
   }
-  return get(tag, mode, pin);
+  return status != kLookAgain ? status : get(tag, mode, pin);
 }
 
 template <class Design>

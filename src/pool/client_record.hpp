@@ -13,22 +13,22 @@ namespace bufmap::detail::pool {
 
 class Counter {
  public:
-  std::uint64_t get() const noexcept { return value_.load(acquire); }  // Pairs with publish().
+  std::uint64_t get() const noexcept { return value_.load(acquire); }  // Pairs with claim_slot().
   BUFMAP_INLINE void add(std::uint64_t amount = 1) noexcept {
     value_.store(value_.load(relaxed) + amount, relaxed);
   }
   BUFMAP_INLINE void subtract() noexcept { value_.store(value_.load(relaxed) - 1, relaxed); }
-  // As add(), for a count from which another client learns that something is finished.
-  void publish() noexcept { value_.store(value_.load(relaxed) + 1, release); }
   void reset() noexcept { value_.store(0, relaxed); }
+  Atomic<std::uint64_t>& word() noexcept { return value_; }
 
  private:
   Atomic<std::uint64_t> value_;
 };
 
 struct alignas(kLineBytes) ClientRecord {
-  // These two enclose whatever recovery could not undo: counted pins, claims and locks. A process
-  // dies between two instructions, so only the compiler must be kept from reordering them.
+  // These two enclose whatever recovery could not undo: an exclusive lock, an extension, a drop,
+  // and a pin in a crowd. A process dies between two instructions, so only the compiler must be
+  // kept from reordering them.
   BUFMAP_INLINE void will_hold() noexcept {
     holds.add();
     std::atomic_signal_fence(seq_cst);
@@ -44,6 +44,7 @@ struct alignas(kLineBytes) ClientRecord {
   Counter lock_waits, io_waits;
   RangeRequest range_request;  // Other clients write it too, while this one extends or drops.
   Atomic<std::uint32_t> lane;  // The replacement policy's.
+  Atomic<std::uint32_t> cleanup_buffer;  // One more than that whose cleanup lock it waits for.
 };
 
 static_assert(sizeof(ClientRecord) == kLineBytes);

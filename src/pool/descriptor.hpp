@@ -1,33 +1,35 @@
-// A buffer's descriptor: the tag of its page, and one word for its pins, its lock and its state.
+// A buffer's descriptor: the tag of its page, its state, and the pins that holders.hpp describes.
 //
 // States, by the word's two lowest bits:
 //   free      neither    no page
 //   closed    kClaimed   one client is loading, moving or removing a page; those who want it sleep
 //   open      kValid     anyone may pin it
-//   cleaning  both       as open, while one client tries to close it
+//   cleaning  both       as open, while one client writes it in order to close it
 //
-//   free -> closed -> open <-> cleaning -> closed -> free, or open with another page
+//   free -> closed <-> open <-> cleaning -> closed -> free, or open with another page
+//
+// The word names the client that has the claim or the write, and the one that has the exclusive
+// lock, so recovery.hpp can undo what a dead one held.
 //
 // Invariants
-//   1. Only the claimer clears kValid, in a compare-and-swap that sees no counted pin and no
-//      kSlotted. So a pin keeps the page in place. Only a loader pins a closed buffer.
+//   1. A claimer changes the page of a buffer only after it has closed it and then found no pin. So
+//      a pin keeps the page in place. Only a loader pins a closed buffer.
 //   2. Only the claimer of a closed buffer writes its tag, or changes its mapping. An open buffer's
 //      tag maps to it, so a page is in one buffer at most.
 //   3. A page whose last change has not been written has kDirty or kWriting, and is not evicted.
 //   4. Every change of the word is a read-modify-write, so none ends a release sequence.
-//   5. The version is odd only while the buffer holds a page that nobody has locked exclusively. It
-//      advances before the page or the tag changes, and again afterwards.
-//   6. A client sleeps only after it has set kSleepers. Whoever then changes what it waits for sees
-//      the flag in the same step, and wakes it.
-//   7. kReserved ends with the claim, if there is one.
+//   5. The version is odd exactly while the buffer holds a whole page that nobody has locked
+//      exclusively. It advances before the page or the tag changes, and again afterwards.
+//   6. kWriter is a pin too. It is added only to an open buffer, or by the claimer of an empty one.
+//   7. A client sleeps only after it has set its flag. Whoever then changes what it waits for sees
+//      the flag, and changes the word's low half, which is the futex, before it wakes the sleeper.
+//   8. kReserved ends with the claim, if there is one.
 #pragma once
 
-#include <bufmap/detail/os/atomic.hpp>
 #include <bufmap/detail/os/fatal.hpp>
-#include <bufmap/detail/table/hash.hpp>
+#include <bufmap/detail/pool/label.hpp>
 
 #include <cstdint>
-#include <optional>
 
 #include "os/wait.hpp"
 
@@ -35,202 +37,206 @@ namespace bufmap::detail::pool {
 
 using Word = std::uint64_t;
 
+// Those that layout version 2 had too are in the same places.
 inline constexpr Word kValid = 1 << 0;
 inline constexpr Word kClaimed = 1 << 1;
-inline constexpr Word kSleepers = 1 << 2;
 inline constexpr Word kDirty = 1 << 3;
-inline constexpr Word kWriter = 1 << 4;         // See content_lock.hpp.
-inline constexpr Word kCleanupWaiter = 1 << 5;  // A client waits to hold the only pin.
-inline constexpr Word kHot = 1 << 6;            // For these two, see hot_pins.hpp.
+inline constexpr Word kWriter = 1 << 4;  // For these two, see locks.hpp.
+inline constexpr Word kStarving = 1 << 5;
+inline constexpr Word kHot = 1 << 6;  // For these two, see holders.hpp.
 inline constexpr Word kSlotted = 1 << 7;
-inline constexpr Word kSettled = 1 << 8;  // The page has had its chance to move: see placement.hpp.
 inline constexpr Word kReserved = 1 << 9;  // For a miss that found no victim: see eviction.hpp.
 inline constexpr Word kRetired = 1 << 10;  // The pool has shrunk, or is shrinking, past it.
-
 inline constexpr Word kWritten = 1 << 11;  // Since it was loaded: see syncs.hpp.
-inline constexpr Word kWriting = 1 << 12;  // See writes.hpp.
-inline constexpr Word kReadAhead = 1 << 15;
+inline constexpr Word kWriting = 1 << 12;  // For these two, see writes.hpp.
+inline constexpr Word kCopying = 1 << 8;
+inline constexpr Word kReadAhead = 1 << 15;  // For these two, see reads.hpp.
+inline constexpr Word kQueued = 1 << 16;
 
-// Three fields, each as its unit and its mask. A count is at its limit when its top bit is set,
-// which leaves room for the pool's own pins.
-inline constexpr Word kPolicyUnit = 1 << 16;  // See replacement.hpp.
-inline constexpr Word kPolicyBits = 63 * kPolicyUnit;
-inline constexpr Word kSharer = Word{1} << 22;
-inline constexpr Word kSharersFull = kSharer << 18;
-inline constexpr Word kSharers = 2 * kSharersFull - kSharer;
-inline constexpr Word kPin = 2 * kSharersFull;
-inline constexpr Word kPinsFull = kPin << 22;
-inline constexpr Word kPins = ~(kPin - 1);
+// A flag for each kind of sleeper, which is also its futex mask.
+inline constexpr Word kSleepers = 1 << 2;       // They wait for the word, and all are woken.
+inline constexpr Word kWritersSleep = 1 << 13;  // They wait for the lock, and one is woken.
+inline constexpr Word kDrainers = 1 << 14;      // They wait for a pin or a reader to leave.
+
+// Three fields, each as its unit and its mask.
+inline constexpr Word kWakeup = 1 << 17;  // Counts wake-ups, and wraps.
+inline constexpr Word kClaimerUnit = Word{1} << 26;
+inline constexpr Word kWriterUnit = Word{1} << 45;
+inline constexpr Word kWakeups = kClaimerUnit - kWakeup;
+inline constexpr Word kClaimer = kWriterUnit - kClaimerUnit;  // Of kClaimed and kWriting.
+inline constexpr Word kExclusion = ~(kWriterUnit - 1) | kWriter;
 
 // While one of these is set, the buffer takes no new pin, so its pins can only fall.
 inline constexpr Word kBarsPins = kReserved | kRetired;
-// What keeps a client from claiming a buffer.
-inline constexpr Word kInUse = kPins | kClaimed | kWriting | kBarsPins;
+// What keeps a client from claiming a buffer, beside the pins that are not in the word.
+inline constexpr Word kInUse = kWriter | kClaimed | kWriting | kBarsPins;
 
-class Descriptor {
+// How a client signs what it holds. No signature is zero.
+struct Signature {
+  explicit Signature(std::uint32_t slot) noexcept
+      : id(slot + 1),
+        seat(id << 1),
+        claimer(id * kClaimerUnit),
+        writer(id * kWriterUnit | kWriter) {}
+
+  std::uint32_t id;
+  std::uint32_t seat;  // With one added for the shared lock.
+  Word claimer, writer;
+};
+
+inline constexpr unsigned kSeats = 4;
+// The crowd's two counts.
+inline constexpr std::uint64_t kCrowdPin = 1, kCrowdReader = std::uint64_t{1} << 32;
+
+class alignas(kDescriptorBytes) Descriptor : public Label {
  public:
-  // Pairs with the release in end_claim(), which publishes the tag and the page.
+  // Pairs with the releases in every change of the word.
   BUFMAP_INLINE Word state() const noexcept { return state_.load(acquire); }
 
-  // These acquire as state() does, and also pair with the release in leave().
+  // These acquire as state() does. The fence orders them before a look at the holders.
   BUFMAP_INLINE bool replace(Word& seen, Word next) noexcept {
-    return state_.compare_exchange(seen, next, acq_rel, acquire);
+    const bool replaced = state_.compare_exchange(seen, next, acq_rel, acquire);
+    fence_after_modify();  // Pairs with the fences in try_sit() and its kin.
+    return replaced;
   }
   Word add(Word amount) noexcept { return state_.fetch_add(amount, acq_rel); }
   Word set(Word flags) noexcept { return state_.fetch_or(flags, acq_rel); }
   Word clear(Word flags) noexcept { return state_.fetch_and(~flags, acq_rel); }
-  void clear_and_wake(Word flags) noexcept { wake_if_awaited(clear(flags)); }
-
-  // Gives up a pin, a lock or both: `held` is a sum of kPin, kSharer and kWriter.
-  BUFMAP_INLINE void leave(Word held) noexcept {
-    const Word before = state_.fetch_sub(held, release);
-    BUFMAP_ASSERT(before >= held);
-    if ((before & kSleepers) != 0) [[unlikely]] {
-      wake_after_leaving(before - held);
+  // Keeps only the bits in `keep`, adds those in `add`, and wakes whoever waits for the word.
+  BUFMAP_INLINE void change(Word keep, Word add = 0) noexcept {
+    keep |= kSleepers | kWritersSleep | kDrainers | kWakeups;
+    Word seen = state_.load(relaxed);
+    while (!state_.compare_exchange(seen, (seen & keep) | add, acq_rel, relaxed)) {
     }
+    wake_if_awaited(seen);
   }
 
-  // It is stable under a pin or a claim. Otherwise it may be a mixture of two tags.
-  Key key() const noexcept {
-    return {database_.load(relaxed), fork_.load(relaxed), block_.load(relaxed)};
-  }
-  BUFMAP_INLINE std::uint32_t block() const noexcept { return block_.load(relaxed); }
-  BUFMAP_INLINE bool holds(const Key& key) const noexcept {
-    return block_.load(relaxed) == key.block && fork_.load(relaxed) == key.fork &&
-           database_.load(relaxed) == key.database;
-  }
   BUFMAP_INLINE bool is_open_with(const Key& key, Word& seen) const noexcept {
     seen = state();
     return (seen & kValid) != 0 && holds(key);
   }
-  // Whoever sees a part of the new tag, and fences, sees that the old page has been written.
-  void set_key(const Key& key) noexcept {
-    fence(release);
-    database_.store(key.database, relaxed);
-    fork_.store(key.fork, relaxed);
-    block_.store(key.block, relaxed);
+
+  // For the claimer.
+  BUFMAP_INLINE void end_claim(Word keep, Word add) noexcept {
+    change((keep | kRetired) & ~(kClaimed | kClaimer | kReserved), add);
+  }
+  // From closed to free.
+  void make_free() noexcept { end_claim(0, 0); }
+  // To open, with the page that it had.
+  void give_up_claim() noexcept { end_claim(~Word{0}, kValid); }
+  // From closed to open, after a change.
+  BUFMAP_INLINE void open(Word keep = 0) noexcept {
+    end_change();
+    end_claim(keep, kValid);
   }
 
-  // Pairs with the release in end_change().
-  BUFMAP_INLINE std::uint64_t version() const noexcept { return version_.load(acquire); }
-  // Whether nothing that was read since version() returned `seen` has changed.
-  BUFMAP_INLINE bool is_unchanged(std::uint64_t seen) const noexcept {
-    fence(acquire);  // Pairs with the fence in begin_change().
-    return version_.load(relaxed) == seen;
+  // Gives up kWriter. It leaves the version alone.
+  BUFMAP_INLINE void end_exclusion(const Signature& self) noexcept {
+    wake_after_unlock(state_.fetch_sub(self.writer, release));
   }
-  static bool is_stable(std::uint64_t version) noexcept { return version % 2 == 1; }
-  // These two are for the exclusive holder, or the claimer of a closed buffer.
-  BUFMAP_INLINE void begin_change() noexcept {
-    const std::uint64_t version = version_.load(relaxed);
-    BUFMAP_ASSERT(is_stable(version));
-    version_.store(version + 1, relaxed);
-    fence(release);
-  }
-  BUFMAP_INLINE void end_change() noexcept {
-    const std::uint64_t version = version_.load(relaxed);
-    BUFMAP_ASSERT(!is_stable(version));
-    version_.store(version + 1, release);
+  // For the holder of the reservation lock. A claimer ends its own buffer's.
+  void end_reservation() noexcept {
+    for (Word seen = state(); (seen & (kReserved | kClaimed)) == kReserved;) {
+      if (replace(seen, seen & ~kReserved)) {
+        return wake_if_awaited(seen);
+      }
+    }
   }
 
-  // From open or cleaning to closed, or from free to closed, unless the word is no longer `seen`.
-  bool try_close(Word& seen) noexcept {
-    BUFMAP_ASSERT((seen & (kPins | kSlotted | kWriting)) == 0);
-    if (!replace(seen, (seen & ~kValid) | kClaimed)) {
-      return false;
-    }
-    if ((seen & kValid) != 0) {
-      begin_change();
-    }
-    return true;
+  // A holder calls state() after these three. They pair with the loads in seat() and crowd().
+  BUFMAP_INLINE bool try_sit(std::size_t index, std::uint32_t holder) noexcept {
+    std::uint32_t empty = 0;
+    const bool sits = seats_[index].compare_exchange(empty, holder, seq_cst, relaxed);
+    fence_after_modify();  // Pairs with the fence in replace().
+    return sits;
   }
-  // For the claimer: from cleaning to closed, unless the page is in use or has one of `obstacles`.
-  bool close_if_unpinned(Word obstacles) noexcept {
-    for (Word seen = state(); (seen & (kPins | kSlotted | kWriting | obstacles)) == 0;) {
-      if (try_close(seen)) {
+  BUFMAP_INLINE void set_seat(unsigned index, std::uint32_t holder) noexcept {
+    seats_[index].exchange(holder, seq_cst);
+    fence_after_modify();
+  }
+  BUFMAP_INLINE void add_to_crowd(std::uint64_t counts) noexcept {
+    crowd_.fetch_add(counts, seq_cst);
+    fence_after_modify();
+  }
+  // For a holder that has just left, or stopped reading.
+  BUFMAP_INLINE void wake_drainers() noexcept {
+    if ((state_.load(relaxed) & kDrainers) != 0) [[unlikely]] {
+      wake(kDrainers, 0);
+    }
+  }
+
+  BUFMAP_INLINE std::uint32_t seat(unsigned index) const noexcept {
+    return seats_[index].load(acquire);
+  }
+  BUFMAP_INLINE std::uint64_t crowd() const noexcept { return crowd_.load(acquire); }
+  // Whether a seat or the crowd has a pin.
+  BUFMAP_INLINE bool is_held() const noexcept {
+#ifdef BUFMAP_OBSERVED
+    return (seat(0) | seat(1) | seat(2) | seat(3) | crowd()) != 0;
+#else
+    // On every supported processor an aligned load of two seats is two loads of one.
+    using Pair [[gnu::may_alias]] = std::uint64_t;
+    const auto* pairs = reinterpret_cast<const Pair*>(seats_);
+    return (__atomic_load_n(pairs, __ATOMIC_ACQUIRE) |
+            __atomic_load_n(pairs + 1, __ATOMIC_ACQUIRE) | crowd()) != 0;
+#endif
+  }
+
+  // Spins, and then sleeps once with `flags` set, unless done(state) holds. It may return early,
+  // and is false at the deadline.
+  template <class Done>
+  bool sleep(Instant deadline, Word flags, Done done) noexcept {
+    for (Spin spin; spin.pause();) {
+      if (done(state())) {
         return true;
       }
     }
-    return false;
+    const Word seen = set(flags) | flags;
+    fence_after_modify();  // Pairs with the fences in set_seat() and its kin.
+    return done(seen) || sleep_on(&state_, static_cast<std::uint32_t>(seen), deadline,
+                                  static_cast<std::uint32_t>(flags));
   }
-
-  // Keeps only the bits in `keep`, adds those in `add`, and wakes the sleepers. Sharers stay
-  // too, since a writer of pages takes the lock without a pin.
-  BUFMAP_INLINE void advance_claim(Word keep, Word add) noexcept {
-    Word seen = state_.load(relaxed);
-    BUFMAP_ASSERT((seen & kClaimed) != 0);
-    keep = (keep | kRetired | kSharers) & ~(kSleepers | kReserved);
-    while (!replace(seen, ((seen & keep) | (add & ~kSharer)) + (add & kSharer))) {
-    }
-    if ((seen & kSleepers) != 0) {
-      wake();
-    }
-  }
-  void end_claim(Word keep, Word add) noexcept { advance_claim(keep & ~kClaimed, add); }
-  // From closed to free.
-  void make_free() noexcept { end_claim(0, 0); }
-  // From cleaning to open.
-  void give_up_claim() noexcept { end_claim(~Word{0}, 0); }
-  // From closed to open.
-  void open(Word keep = ~Word{0}, Word add = 0) noexcept {
-    end_change();
-    end_claim(keep, add | kValid);
-  }
-
   // Waits until done(state) holds. False at the deadline.
   template <class Done>
-  bool await(Instant deadline, Done done) noexcept {
-    const auto is_done = [&] { return done(state()); };
-    const auto announce = [&] {
-      const std::uint32_t wakeups = wakeups_.load(acquire);  // Pairs with the release in wake().
-      return done(set(kSleepers)) ? std::nullopt : std::optional(wakeups);
-    };
-    while (!is_done()) {
-      if (deadline == kAtOnce || !spin_then_sleep(&wakeups_, deadline, is_done, announce)) {
+  bool await(Instant deadline, Done done, Word flags = kSleepers) noexcept {
+    while (!done(state())) {
+      if (deadline == kAtOnce || !sleep(deadline, flags, done)) {
         return false;
       }
     }
     return true;
   }
-  void wake_if_awaited(Word seen) noexcept {
-    if ((seen & kSleepers) != 0) [[unlikely]] {
-      clear(kSleepers);
-      wake();
+  BUFMAP_INLINE void wake_if_awaited(Word seen) noexcept {
+    if ((seen & (kSleepers | kWritersSleep)) != 0) [[unlikely]] {
+      wake(kSleepers | kWritersSleep, kAllSleepers);
     }
   }
-
-  // The pins since the last writer, or since the page aged. Racing clients may lose a count.
-  BUFMAP_INLINE std::uint32_t reads() const noexcept { return reads_.load(relaxed); }
-  BUFMAP_INLINE void set_reads(std::uint32_t count) noexcept { reads_.store(count, relaxed); }
-
-  void settle() noexcept {
-    Word seen = state();
-    while ((seen & kValid) != 0 && !replace(seen, seen | kSettled)) {
+  // It wakes one writer, or none if the lock is taken again, since its holder will.
+  BUFMAP_INLINE void wake_after_unlock(Word seen) noexcept {
+    if ((seen & (kSleepers | kWritersSleep)) != 0) [[unlikely]] {
+      wake(kSleepers | ((state() & kWriter) == 0 ? kWritersSleep : 0), 1);
     }
-  }
-  // For the replacement policy, when it lowers a page's standing from `seen` to `next`.
-  bool age(Word& seen, Word next) noexcept {
-    set_reads(0);
-    return replace(seen, next & ~kSettled);
   }
 
  private:
-  // Sleepers wait for the last sharer to leave, or for all pins but their own.
-  [[gnu::noinline]] void wake_after_leaving(Word after) noexcept {
-    if ((after & (kWriter | kSharers)) == kWriter || (after & kPins) <= kPin) {
-      wake_if_awaited(after);
+  // Wakes the sleepers of those `kinds` that are flagged, but only so many `writers`.
+  [[gnu::noinline]] void wake(Word kinds, int writers) noexcept {
+    Word seen = state_.load(relaxed);
+    const auto woken = [&] { return (seen & ~(kinds | kWakeups)) | ((seen + kWakeup) & kWakeups); };
+    while ((seen & kinds) != 0 && !state_.compare_exchange(seen, woken(), relaxed, relaxed)) {
+    }
+    if (const Word all = seen & kinds & ~kWritersSleep; all != 0) {
+      os::futex_wake(&state_, kAllSleepers, static_cast<std::uint32_t>(all));
+    }
+    if ((seen & kinds & kWritersSleep) != 0) {
+      os::futex_wake(&state_, writers, kWritersSleep);
     }
   }
-  [[gnu::noinline]] void wake() noexcept {
-    wakeups_.fetch_add(1, release);
-    os::futex_wake(&wakeups_, kAllSleepers, kAnyWaiter);
-  }
 
-  Atomic<Word> state_;
-  Atomic<std::uint64_t> version_;
-  Atomic<std::uint64_t> database_, fork_;
-  Atomic<std::uint32_t> block_;
-  Atomic<std::uint32_t> reads_;
-  Atomic<std::uint32_t> wakeups_;  // The futex.
+  Atomic<std::uint64_t> crowd_;
+  Atomic<std::uint32_t> seats_[kSeats];
 };
+
+static_assert(sizeof(Descriptor) == kDescriptorBytes && kSeats == 4);
 
 }  // namespace bufmap::detail::pool

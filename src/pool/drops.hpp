@@ -46,7 +46,7 @@ Status Dropper<Design>::drop(const Range& range) noexcept {
       status =
           RangeLocks(session_).with_lock(range, RangeUse::drop, [&] { return drop_barred(range); });
     }
-    if (status != Status::page_pinned || (status = pool_.recover_after(status)) != Status::ok) {
+    if (status != Status::page_pinned || (status = recover_after(pool_, status)) != Status::ok) {
       return status;
     }
   }
@@ -55,7 +55,7 @@ Status Dropper<Design>::drop(const Range& range) noexcept {
 template <class Design>
 Status Dropper<Design>::drop_barred(const Range& range) noexcept {
   PageList list;
-  Status status = finder_.list_pages(range, kValid | kClaimed | kPins, list);
+  Status status = finder_.list_pages(range, kValid | kClaimed | kWriter, list);
   // A buffer keeps its last tag until it gets another, so a scan may name a page twice.
   list.sort_in_file_order();
   const std::span pages = list.pages();
@@ -78,7 +78,7 @@ Status Dropper<Design>::drop_barred(const Range& range) noexcept {
       pool_.io[page.buffer].clear();
       frames_.abandon_load(page.buffer);
     } else {
-      pool_.descriptor(page.buffer).open();
+      pool_.descriptor(page.buffer).open(~Word{0});
     }
   }
   return status;
@@ -87,22 +87,26 @@ Status Dropper<Design>::drop_barred(const Range& range) noexcept {
 // Returns the page's buffer, closed, or BUFMAP_NONE if the pool does not have the page.
 template <class Design>
 Result<BufferId> Dropper<Design>::close_for_drop(const Tag& tag) noexcept {
-  for (;;) {
+  for (Spin spin;;) {
     Word seen = 0;
     const Result<BufferId> buffer = finder_.await_idle_page(tag, seen);
     if (!buffer || *buffer == BUFMAP_NONE) {
       return buffer;
     }
     Descriptor& descriptor = pool_.descriptor(*buffer);
-    if (!descriptor.replace(seen, seen | kClaimed)) {
+    if (!descriptor.replace(seen, seen | kClaimed | session_.self.claimer)) {
       continue;
     }
+    seen = descriptor.state();
     const bool is_same_page = descriptor.holds(Key::of(tag));
-    if (is_same_page && frames_.try_cool(*buffer) && descriptor.close_if_unpinned(0)) {
+    if (!is_same_page || (seen & kWriter) != 0) {
+      descriptor.give_up_claim();
+    } else if (frames_.try_close(*buffer, seen, 0)) {
+      descriptor.begin_change();
       return buffer;
     }
-    descriptor.give_up_claim();
-    if (is_same_page) {
+    // A get that guessed wrongly pins the page for a few instructions.
+    if (is_same_page && !spin.pause()) {
       return Status::page_pinned;
     }
   }

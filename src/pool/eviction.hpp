@@ -15,7 +15,6 @@
 
 #include "pool/placement.hpp"
 #include "pool/writes.hpp"
-#include "table/hashed_hints.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -25,7 +24,6 @@ enum class Effort {
   any,
 };
 
-// Its caller counts a hold.
 template <class Design>
 class Evictor {
  public:
@@ -33,7 +31,8 @@ class Evictor {
           Writer<Design>& writer, Placement<Design>& placement) noexcept
       : session_(session), frames_(frames), reads_(reads), writer_(writer), placement_(placement) {}
 
-  Result<BufferId> claim_victim(const Key& key, Effort effort) noexcept;
+  BufferId claim_victim(const Tag& tag, std::uint64_t hash, Effort effort) noexcept;
+  BufferId claim_victim(const Tag& tag, Effort effort) noexcept;
 
   // The steps of stages 2 and 3, which a shrink takes too.
   Status await_pinned_or_idle(BufferId buffer) noexcept;
@@ -42,6 +41,9 @@ class Evictor {
 
  private:
   Result<BufferId> claim_any(FirstError& failure) noexcept;
+  void remove_page(BufferId buffer, std::uint64_t hash) noexcept;
+  Word try_clean_offer(BufferId buffer) noexcept;
+  Word try_clean(BufferId buffer, Word seen, Word bar, FirstError& failure) noexcept;
 
   Session<Design>& session_;
   Frames<Design>& frames_;
@@ -49,26 +51,42 @@ class Evictor {
   Writer<Design>& writer_;
   Placement<Design>& placement_;
   const Shared<Design>& pool_ = session_.pool;
+  FirstError failure_;  // Of the writes for the present miss.
 };
 
-// Returns a closed buffer with no mapping. With Effort::policy_only it may return BUFMAP_NONE.
+// Returns a closed buffer with no mapping, or an error's code. With Effort::policy_only it may
+// return BUFMAP_NONE. `hash` is the tag's.
 template <class Design>
-[[gnu::flatten]] Result<BufferId> Evictor<Design>::claim_victim(const Key& key,
-                                                                Effort effort) noexcept {
-  if (const BufferId buffer = placement_.claim_preferred(key); buffer != BUFMAP_NONE) {
-    return buffer;
+BUFMAP_INLINE BufferId Evictor<Design>::claim_victim(const Tag& tag, std::uint64_t hash,
+                                                     Effort effort) noexcept {
+  Session<Design>& session = session_;
+  if (session.replacement.may_have_free_buffers()) [[unlikely]] {
+    if (const BufferId buffer = placement_.claim_preferred(Key::load(tag)); buffer != BUFMAP_NONE) {
+      return buffer;
+    }
   }
-  placement_.pause();
-  FirstError failure;
-  const auto take = [&](BufferId buffer, Word seen) {
-    // The erase and the read would otherwise wait for these one after the other.
-    hashed(session_.map).prefetch(pool_.hash(pool_.descriptor(buffer).key()));
-    prefetch_for_read(pool_.page(buffer));
-    // After one write has failed, more are likely to, so clean pages come first.
-    return (!failure.any() || (seen & kDirty) == 0) && try_evict(buffer, seen, 0, failure);
+  failure_ = {};
+  const auto take = [this](BufferId buffer, Word seen) {
+    return ((seen & kDirty) == 0 || (seen = try_clean_offer(buffer)) != 0) &&
+           frames_.try_close(buffer, seen, kDirty);
   };
-  const BufferId chosen = session_.replacement.choose(pool_, pool_.hash(key), take);
-  return chosen != BUFMAP_NONE || effort == Effort::policy_only ? chosen : claim_any(failure);
+  const BufferId chosen =
+      session.replacement.choose(session.pool, hash, take, effort == Effort::policy_only);
+  if (chosen != BUFMAP_NONE) [[likely]] {
+    remove_page(chosen, session.replacement.victim_hash());
+    return chosen;
+  }
+  if (effort == Effort::policy_only) {
+    return BUFMAP_NONE;
+  }
+  const Result<BufferId> any = claim_any(failure_);
+  return any ? *any : static_cast<BufferId>(any.status());
+}
+
+template <class Design>
+[[gnu::noinline, gnu::flatten]] BufferId Evictor<Design>::claim_victim(const Tag& tag,
+                                                                       Effort effort) noexcept {
+  return claim_victim(tag, pool_.hash(Key::of(tag)), effort);
 }
 
 template <class Design>
@@ -82,7 +100,8 @@ template <class Design>
       }
       FirstError own;
       if (const Word seen = pool_.descriptor(buffer).state();
-          (seen & kInUse) == 0 && try_evict(buffer, seen, kReserved, own)) {
+          (seen & kInUse) == 0 && !pool_.descriptor(buffer).is_held() &&
+          try_evict(buffer, seen, kReserved, own)) {
         return buffer;
       }
       has_failed |= own.any();
@@ -106,8 +125,8 @@ template <class Design>
 template <class Design>
 Status Evictor<Design>::await_pinned_or_idle(BufferId buffer) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  const auto is_decided = [](Word seen) {
-    return (seen & kPins) != 0 || (seen & (kClaimed | kWriting)) == 0;
+  const auto is_decided = [&](Word seen) {
+    return (seen & kWriter) != 0 || descriptor.is_held() || (seen & (kClaimed | kWriting)) == 0;
   };
   return is_decided(descriptor.state()) ? Status::ok : session_.await_io(descriptor, is_decided);
 }
@@ -116,7 +135,7 @@ Status Evictor<Design>::await_pinned_or_idle(BufferId buffer) noexcept {
 // result is BUFMAP_NONE if another client has such a buffer, so that the caller should wait for it.
 template <class Design>
 Result<BufferId> Evictor<Design>::reserve_idle_buffer() noexcept {
-  CompactLock& reservation = pool_.control->reservation;
+  SignedLock& reservation = pool_.control->reservation;
   if (const Status status = session_.await_lock(reservation); status != Status::ok) {
     return status;
   }
@@ -128,63 +147,93 @@ Result<BufferId> Evictor<Design>::reserve_idle_buffer() noexcept {
       Word seen = descriptor.state();
       if ((seen & kReserved) == 0) {
         seen = descriptor.set(kReserved) | kReserved;
+        fence_after_modify();  // Pairs with the fences in Descriptor::try_sit() and its kin.
         reserved_more = true;
       }
-      if ((seen & kPins) != 0 ||
-          ((seen & kSlotted) != 0 && is_pinned_in_slot(pool_.clients, buffer))) {
+      if ((seen & kWriter) != 0 || is_pinned(pool_.clients, descriptor, buffer, seen)) {
         continue;
       }
       const bool claimed = (seen & (kClaimed | kWriting | kRetired)) == 0 &&
-                           descriptor.replace(seen, seen | kClaimed);
+                           descriptor.replace(seen, seen | kClaimed | session_.self.claimer);
       result = claimed ? buffer : BUFMAP_NONE;
     }
   }
   for (BufferId buffer = 0; buffer < active; ++buffer) {
-    Descriptor& descriptor = pool_.descriptor(buffer);
-    for (Word seen = descriptor.state(); (seen & (kReserved | kClaimed)) == kReserved;) {
-      if (descriptor.replace(seen, seen & ~kReserved)) {
-        descriptor.wake_if_awaited(seen);
-        break;
-      }
-    }
+    pool_.descriptor(buffer).end_reservation();
   }
   reservation.unlock();
   if (result.ok()) {
     return result;
   }
-  const Status status = pool_.recover_after(Status::all_pinned);
+  const Status status = recover_after(pool_, Status::all_pinned);
   return status == Status::ok ? Result<BufferId>(BUFMAP_NONE) : status;
 }
 
-// Closes and unmaps a buffer whose state, `seen`, has no pin. It must have no claim either, but for
-// the caller's own. `bar` is kReserved to keep new pins off meanwhile, or else zero.
+// Closes and unmaps a buffer whose state, `seen`, has no write. It must have no claim either, but
+// for the caller's own. `bar` is kReserved to keep new pins off meanwhile, or else zero.
 template <class Design>
-bool Evictor<Design>::try_evict(BufferId buffer, Word seen, Word bar,
+[[gnu::noinline]] bool Evictor<Design>::try_evict(BufferId buffer, Word seen, Word bar,
+                                                  FirstError& failure) noexcept {
+  const bool closes =
+      ((seen & (kDirty | kWriter)) == 0 || (seen = try_clean(buffer, seen, bar, failure)) != 0) &&
+      frames_.try_close(buffer, seen, kDirty);
+  if (closes) {
+    remove_page(buffer, pool_.hash(pool_.descriptor(buffer).key()));
+  }
+  return closes;
+}
+
+// Empties a buffer that the caller has closed, if it has a page. `hash` is that page's.
+template <class Design>
+BUFMAP_INLINE void Evictor<Design>::remove_page(BufferId buffer, std::uint64_t hash) noexcept {
+  Session<Design>& session = session_;
+  Descriptor& descriptor = session.descriptor(buffer);
+  if (Descriptor::is_stable(descriptor.version())) [[likely]] {
+    descriptor.begin_change();
+    if ((descriptor.state() & kWritten) != 0) {
+      forget_writes(session.pool.io[buffer], session.pool.control->io.syncs);
+    }
+    session.record.evictions.add();
+    placement_.pause();
+    Frames<Design>::unmap(session, descriptor, buffer, hash);
+  }
+}
+
+// Writes a page that the policy offers, and returns its state if it is then clean and idle, or else
+// zero. After one write has failed, more are likely to, so clean pages come first.
+template <class Design>
+[[gnu::noinline, gnu::flatten]] Word Evictor<Design>::try_clean_offer(BufferId buffer) noexcept {
+  const Descriptor& descriptor = session_.descriptor(buffer);
+  if (failure_.any() || descriptor.is_held()) [[unlikely]] {
+    return 0;
+  }
+  if (const Status status = writer_.write_victim(buffer, 0); status != Status::ok) [[unlikely]] {
+    failure_.note(status);
+  }
+  const Word seen = descriptor.state();
+  return (seen & (kDirty | kInUse | kValid)) == kValid ? seen : 0;
+}
+
+// Claims the buffer and writes its page, which stays open. Returns its state if it is then clean,
+// and otherwise zero, with the claim given up.
+template <class Design>
+Word Evictor<Design>::try_clean(BufferId buffer, Word seen, Word bar,
                                 FirstError& failure) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  const bool is_claimed = (seen & kClaimed) != 0;
-  if (!is_claimed && (seen & (kDirty | kSlotted)) == 0) {
-    if (!descriptor.try_close(seen)) {  // A clean, cold page is closed in the step that claims it.
-      return false;
-    }
-  } else {
-    if (!is_claimed && !descriptor.replace(seen, seen | kClaimed | bar)) {
-      return false;
-    }
-    const bool is_cold = frames_.try_cool(buffer);
-    const Status status = is_cold ? writer_.write_victim(buffer) : Status::ok;
+  if ((seen & kClaimed) == 0 &&
+      !descriptor.replace(seen, seen | kClaimed | session_.self.claimer | bar)) {
+    return 0;
+  }
+  if (const Status status = writer_.write_victim(buffer, kClaimed); status != Status::ok)
+      [[unlikely]] {
     failure.note(status);
-    if (!is_cold || status != Status::ok || !descriptor.close_if_unpinned(kDirty)) {
-      descriptor.give_up_claim();
-      return false;
-    }
   }
-  if ((seen & kValid) != 0) {
-    forget_writes(pool_, buffer);
-    session_.map.erase(descriptor.key().tag());
-    session_.record.evictions.add();
+  seen = descriptor.state();
+  if ((seen & (kDirty | kWriter)) != 0) [[unlikely]] {
+    descriptor.give_up_claim();
+    return 0;
   }
-  return true;
+  return seen;
 }
 
 }  // namespace bufmap::detail::pool

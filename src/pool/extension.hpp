@@ -1,7 +1,7 @@
 // Adding blocks of zeros to a fork.
 //
 // An extender gathers its buffers before it locks the fork, so that nobody waits while it evicts. A
-// spare buffer has one pin, and is neither valid nor claimed, so nobody takes it or waits for it.
+// spare buffer has kWriter, and is neither valid nor claimed, so nobody takes it or waits for it.
 // The new blocks are mapped before the storage grows, so nobody sees one ahead of its maker.
 #pragma once
 
@@ -58,17 +58,14 @@ Status Extender<Design>::extend(const Tag& fork, std::span<Pin> pins) noexcept {
   for (std::size_t i = 0; i < spare; ++i) {
     const BufferId buffer = std::exchange(pins[i], {}).buffer;
     if (status == Status::ok) {
-      status =
-          loader_.finish_load_locked(buffer, kDirty, pins[i]);  // Its zeros are not yet synced.
+      // Its zeros are not yet synced.
+      loader_.finish_load(buffer, kInLock, LockMode::exclusive, kDirty, pins[i]);
     } else if (i < mapped) {
       frames_.abandon_load(buffer);
     } else {
-      pool_.descriptor(buffer).set(kClaimed);
+      pool_.descriptor(buffer).set(kClaimed | session_.self.claimer);
       frames_.free_buffer(buffer);
     }
-  }
-  if (status != Status::ok) {
-    std::ranges::for_each(pins, [this](Pin& pin) { pins_.release(pin); });
   }
   return status;
 }
@@ -82,15 +79,15 @@ Status Extender<Design>::gather_spares(Tag fork, std::span<Pin> pins, std::size_
     return blocks.status();
   }
   for (fork.block = *blocks; spare < pins.size(); ++spare, ++fork.block) {
-    const Result<BufferId> victim = evictor_.claim_victim(Key::of(fork), Effort::any);
-    if (!victim) {
-      return victim.status();
+    const BufferId victim = evictor_.claim_victim(fork, Effort::any);
+    if (victim < 0) {
+      return Status{victim};
     }
-    pins[spare].buffer = *victim;
-    pool_.descriptor(*victim).end_claim(0, kPin);
-    tsan::after_everyone(&pool_.descriptor(*victim));
-    os::note_write(pool_.page(*victim), pool_.config.page_size);
-    std::memset(pool_.page(*victim), 0, pool_.config.page_size);
+    pins[spare].buffer = victim;
+    pool_.descriptor(victim).end_claim(0, session_.self.writer);
+    tsan::after_everyone(&pool_.descriptor(victim));
+    os::note_write(pool_.page(victim), pool_.config.page_size);
+    std::memset(pool_.page(victim), 0, pool_.config.page_size);
   }
   return Status::ok;
 }
@@ -118,17 +115,17 @@ template <class Design>
 Status Extender<Design>::map_new_block(BufferId buffer, const Tag& tag) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   for (;;) {
-    descriptor.set(kClaimed);
-    const Result<bool> mapped = frames_.try_map(buffer, tag);
-    if (mapped.ok() && *mapped) {
+    descriptor.set(kClaimed | session_.self.claimer);
+    const Status mapped = frames_.try_map(buffer, tag, pool_.hash(Key::of(tag)));
+    if (mapped == Status::ok) {
       return Status::ok;
     }
-    descriptor.end_claim(0, kPin);
+    descriptor.end_claim(kExclusion, 0);
     // A rival is reading past the end of the fork, and will fail. If it has a page, the storage has
     // changed behind the pool's back.
     Word seen = 0;
     const Result<BufferId> rival =
-        mapped.ok() ? finder_.await_idle_page(tag, seen) : mapped.status();
+        mapped == kLookAgain ? finder_.await_idle_page(tag, seen) : mapped;
     if (!rival || *rival != BUFMAP_NONE) {
       return rival ? Status::corrupt : rival.status();
     }

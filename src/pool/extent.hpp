@@ -2,22 +2,17 @@
 // its pages up instead of scanning every buffer.
 //
 // An extent covers each page that was ever loaded, of every relation that hashes to it. It only
-// grows, so a miss seldom writes it. There are as many as buffers, so a small relation seldom
-// shares one with a large relation, and then only pays for a longer search.
+// grows, so a miss seldom writes it. There is one for every four buffers, so a small relation
+// seldom shares one with a large relation, and then only pays for a longer search.
 #pragma once
 
 #include <bufmap/detail/os/atomic.hpp>
-#include <bufmap/detail/table/hash.hpp>
 #include <bufmap/tag.hpp>
 
 #include <algorithm>
 #include <cstdint>
 
 namespace bufmap::detail::pool {
-
-inline std::uint64_t relation_hash(const Tag& tag) noexcept {
-  return hash(Tag{tag.tablespace, tag.database, tag.relation, 0, 0});
-}
 
 class Extent {
  public:
@@ -33,7 +28,15 @@ class Extent {
 
   // The fences in range_locks.hpp order these two for a drop, and content locks do for a flush.
   Bounds bounds() const noexcept { return unpack(word_.load(relaxed)); }
-  void cover(const Tag& tag) noexcept {
+  BUFMAP_INLINE void cover(const Tag& tag) noexcept {
+    if (const Bounds seen = bounds();
+        tag.block > seen.last_block || (seen.forks & fork_bit(tag.fork)) == 0) [[unlikely]] {
+      raise(tag);
+    }
+  }
+
+ private:
+  [[gnu::noinline]] void raise(const Tag& tag) noexcept {
     constexpr std::uint32_t kStride = 256;  // So a scan raises it once in this many blocks.
     const std::uint32_t block = tag.block < kStride ? tag.block : tag.block | (kStride - 1);
     for (std::uint64_t seen = word_.load(relaxed);;) {
@@ -45,8 +48,6 @@ class Extent {
       }
     }
   }
-
- private:
   static Bounds unpack(std::uint64_t word) noexcept {
     return {static_cast<std::uint32_t>(word >> 32), static_cast<std::uint32_t>(word)};
   }

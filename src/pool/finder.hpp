@@ -86,17 +86,18 @@ Status Finder<Design>::scan_for_pages(const std::optional<Range>& range, Word fl
   return status;
 }
 
-// Returns `Status scan()`, during which no page changes buffers. The caller counts a hold.
+// Returns `Status scan()`, during which no page changed buffers. It may call that twice.
 template <class Design>
 template <class Scan>
 Status Finder<Design>::without_moves(Scan scan) noexcept {
-  MoveGate& moves = pool_.control->moves;
-  moves.begin_scan();
-  Status status = session_.wait(kNever, [&](Instant until) { return moves.await_moves(until); });
-  if (status == Status::ok) {
+  MoveJournal& moves = pool_.control->moves;
+  const std::uint64_t count = moves.count();
+  Status status = scan();
+  if (status == Status::ok && !moves.is_unchanged(count) &&
+      (status = session_.await_lock(moves.lock)) == Status::ok) {
     status = scan();
+    moves.lock.unlock();
   }
-  moves.end_scan();
   return status;
 }
 
@@ -106,6 +107,7 @@ template <class Design>
 Status Finder<Design>::list_pages(const std::optional<Range>& range, Word flags,
                                   PageList& list) noexcept {
   return without_moves([&] {
+    list.keep_first(0);
     const std::optional<Status> status = range ? look_up_pages(*range, flags, list) : std::nullopt;
     return status ? *status : scan_for_pages(range, flags, list);
   });
@@ -153,10 +155,7 @@ Status Finder<Design>::await_pinnable(BufferId buffer, const Key& key) noexcept 
     // During a move, the table may name a buffer that has the other page's tag.
     return !barred || (!descriptor.holds(key) && session_.lookup(key.tag()) != buffer);
   };
-  if (const Word seen = descriptor.state(); may_retry(seen)) {
-    return (seen & kPinsFull) != 0 ? Status::too_many_pins : Status::ok;
-  }
-  return session_.await_io(descriptor, may_retry);
+  return may_retry(descriptor.state()) ? Status::ok : session_.await_io(descriptor, may_retry);
 }
 
 }  // namespace bufmap::detail::pool

@@ -20,8 +20,5 @@ template class pool::Extender<PoolDesign>;
 template class pool::Dropper<PoolDesign>;
 template class pool::Client<PoolDesign>;
 template class pool::Stream<PoolDesign>;
-template Status PoolClient::get<LockMode::none>(const Tag&, pool::Pin&) noexcept;
-template Status PoolClient::get<LockMode::shared>(const Tag&, pool::Pin&) noexcept;
-template Status PoolClient::get<LockMode::exclusive>(const Tag&, pool::Pin&) noexcept;
 
 }  // namespace bufmap::detail

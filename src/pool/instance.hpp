@@ -5,13 +5,15 @@
 
 #include "pool/client.hpp"
 #include "pool/stream.hpp"
-#include "table/hashed_hints.hpp"
+#include "table/bare_table.hpp"
 
 namespace bufmap::detail {
 
 struct PoolDesign {
   using Map = BareTable;
-  using Descriptor = pool::LockableDescriptor;
+  using MapClient = BareClient;
+  using Descriptor = pool::Descriptor;
+  static constexpr bool kHasHints = true, kNamesHolders = true;
 };
 
 // Only what is inline is compiled by each caller. instance.cpp has the rest.
@@ -33,9 +35,6 @@ extern template class pool::Extender<PoolDesign>;
 extern template class pool::Dropper<PoolDesign>;
 extern template class pool::Client<PoolDesign>;
 extern template class pool::Stream<PoolDesign>;
-extern template Status PoolClient::get<LockMode::none>(const Tag&, pool::Pin&) noexcept;
-extern template Status PoolClient::get<LockMode::shared>(const Tag&, pool::Pin&) noexcept;
-extern template Status PoolClient::get<LockMode::exclusive>(const Tag&, pool::Pin&) noexcept;
 
 using SharedPool = pool::Shared<PoolDesign>;
 
@@ -57,7 +56,7 @@ struct PoolAccess {
   }
 };
 
-// Opens a pool for work, converting one of version 1.
+// Opens a pool for work, converting one of an earlier version.
 Result<SharedPool> open_pool(Memory memory) noexcept;
 
 Status resize_pool(PoolClient& client, std::size_t buffers) noexcept;

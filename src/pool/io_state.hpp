@@ -3,14 +3,12 @@
 
 #include <bufmap/detail/os/atomic.hpp>
 #include <bufmap/detail/os/cpu.hpp>
-#include <bufmap/detail/sync/compact_lock.hpp>
 #include <bufmap/status.hpp>
 #include <bufmap/tag.hpp>
 
 #include <cstdint>
-#include <initializer_list>
 
-#include "pool/extent.hpp"
+#include "pool/signed_lock.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -22,17 +20,8 @@ inline void lower_position(Atomic<std::uint64_t>& oldest, std::uint64_t position
   }
 }
 
-// One for each buffer. The first three belong to its page, and are zero while it has none.
+// One for each buffer. It belongs to the page, and is zeros while there is none.
 struct alignas(32) BufferIo {
-  // For a client that has closed both buffers, and exchanges their pages.
-  void swap(BufferIo& other) noexcept {
-    for (const auto field : {&BufferIo::newest, &BufferIo::oldest, &BufferIo::awaited_sync}) {
-      const std::uint64_t mine = (this->*field).load(relaxed);
-      (this->*field).store((other.*field).load(relaxed), relaxed);
-      (other.*field).store(mine, relaxed);
-    }
-  }
-
   void clear() noexcept {
     newest.store(0, relaxed);
     oldest.store(0, relaxed);
@@ -42,8 +31,7 @@ struct alignas(32) BufferIo {
   Atomic<std::uint64_t> newest;        // The log position of the last change.
   Atomic<std::uint64_t> oldest;        // That of the first change since a write began.
   Atomic<std::uint64_t> awaited_sync;  // The number of the first sync that covers the last write.
-
-  Extent extent;  // Of the relations that hash to this buffer's id, whatever page it holds.
+  Atomic<std::uint64_t> oldest_in_write;  // What `oldest` was as the write in progress began.
 };
 
 // One for each client. See range_locks.hpp.
@@ -62,7 +50,7 @@ struct RangeRequest {
 
 struct RangeQueue {
   alignas(kLineBytes) Atomic<std::uint64_t> barred;  // Every miss reads it.
-  alignas(kLineBytes) CompactLock mutex;
+  alignas(kLineBytes) SignedLock mutex;
   std::uint32_t head;
 };
 
@@ -73,11 +61,12 @@ struct SyncState {
   Atomic<std::uint64_t> failures;  // Counts those that may have discarded writes.
   Atomic<std::uint64_t> repaired;  // The failures that a checkpoint has made good.
 
-  CompactLock lock;       // Held to sync. It guards the rest.
+  SignedLock lock;        // Held to sync. It guards the rest.
   std::uint64_t durable;  // The last that succeeded.
   Status last_error;
   int last_errno;
   bool writes_lost;
+  bool is_syncing;  // The next holder of the lock finds it set only after a death.
 };
 
 // One for the pool.
@@ -86,5 +75,25 @@ struct IoControl {
   SyncState syncs;
   alignas(kLineBytes) Atomic<std::uint32_t> hooks;  // A bit for each that a client has ever set.
 };
+
+// Gives up kWriting, for its holder. See writes.hpp.
+BUFMAP_INLINE void end_write(Descriptor& descriptor, BufferIo& io, bool succeeded) noexcept {
+  if (!succeeded) [[unlikely]] {
+    lower_position(io.oldest, io.oldest_in_write.load(relaxed));
+  }
+  io.oldest_in_write.store(0, relaxed);
+  const Word claimer = (descriptor.state() & kClaimed) == 0 ? kClaimer : 0;
+  descriptor.change(~(kWriting | kCopying | claimer), succeeded ? kWritten : kDirty);
+  descriptor.wake_drainers();
+}
+
+// For the claimer of a closed buffer, whose written page is leaving the pool. See syncs.hpp.
+BUFMAP_INLINE void forget_writes(BufferIo& io, SyncState& syncs) noexcept {
+  const std::uint64_t awaited = io.awaited_sync.load(relaxed);
+  std::uint64_t seen = syncs.evicted.load(relaxed);
+  while (seen < awaited && !syncs.evicted.compare_exchange(seen, awaited, relaxed, relaxed)) {
+  }
+  io.clear();
+}
 
 }  // namespace bufmap::detail::pool

@@ -15,13 +15,10 @@ namespace bufmap::detail::pool {
 struct Usage {
   static constexpr unsigned kOnce = 1, kAgain = 2;
 
-  static unsigned of(const Descriptor& descriptor) noexcept {
-    return static_cast<unsigned>((descriptor.state() & kPolicyBits) / kPolicyUnit);
-  }
+  static unsigned of(const Descriptor& descriptor) noexcept { return descriptor.usage(); }
   static void reset(Descriptor& descriptor) noexcept {
-    if (Word seen = descriptor.state(); (seen & kClaimed) == 0) {
-      descriptor.age(seen, (seen & ~kPolicyBits) | kOnce * kPolicyUnit);
-    }
+    descriptor.set_usage(kOnce);
+    descriptor.set_reads(0);
   }
 };
 

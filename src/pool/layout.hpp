@@ -1,26 +1,28 @@
-// Where the parts of a pool lie in its memory, in layout version 2:
+// Where the parts of a pool lie in its memory, in layout version 3:
 //
 //   [header][client slots][client records][descriptors][I/O state][mapping][..][pages][..]
 //
-// A pool is exactly as large as in version 1, so that one of those can be converted where it lies.
-// The pages start wherever their address is aligned for direct I/O. That leaves a gap before them
-// and one after, and the control block and the replacement policy's area each take the first gap
-// that has room.
+// A pool is exactly as large as in the earlier versions, so that one of those can be converted
+// where it lies. The pages start wherever their address is aligned for direct I/O. That leaves a
+// gap before them and one after, for the control block, the replacement policy's area, the extents
+// and the hints.
 #pragma once
 
 #include <bufmap/detail/os/client_slots.hpp>
 #include <bufmap/detail/os/stamp.hpp>
-#include <bufmap/detail/sync/compact_lock.hpp>
 #include <bufmap/detail/sync/hazard_slots.hpp>
 #include <bufmap/pool.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "memory/cache_identity.hpp"
 #include "pool/client_record.hpp"
+#include "pool/extent.hpp"
 #include "pool/io_state.hpp"
-#include "pool/move_gate.hpp"
+#include "pool/move.hpp"
 #include "pool/replacement.hpp"
 #include "storage/page_size.hpp"
 
@@ -28,9 +30,9 @@ namespace bufmap::detail::pool {
 
 using Config = BufferPool::Config;
 
-inline constexpr Format kFormat{magic("bufmpool"), 2};
+inline constexpr Format kFormat{magic("bufmpool"), 3};
 
-// The configuration as it is stored, in both versions.
+// The configuration as it is stored, in every version.
 struct StoredConfig {
   static StoredConfig of(const Config& config) noexcept {
     StoredConfig stored{config.buffers,   config.max_clients, config.page_size,
@@ -54,45 +56,64 @@ struct Version1Summary {
   std::uint32_t has_unsynced_writes, writes_lost;
 };
 
-// The first 64 bytes are as in version 1, which left the next 64 zero.
+// What the control block of version 2 knew, when its conversion began.
+struct Version2Summary {
+  std::uint64_t syncs_begun, sync_evicted, sync_durable;
+  std::uint32_t has_unrepaired_sync, writes_lost, hooks;
+};
+
+// Each earlier version left zero what a later one added.
 struct Header {
-  // Its conversion may still be under way.
-  bool is_version2() const noexcept {
-    const bool raised = stamp.check(kFormat) == Status::ok;
-    fence(acquire);  // Pairs with the fence in Conversion::convert().
-    return raised;
+  std::uint32_t version() const noexcept {
+    std::uint32_t found = kFormat.version;
+    while (found > 1 && stamp.check({kFormat.magic, found}) != Status::ok) {
+      --found;
+    }
+    fence(acquire);  // Pairs with the fence in Conversion::begin().
+    return found;
+  }
+  // The version whose form the descriptors and the rest have, or are being converted from.
+  std::uint32_t form() const noexcept {
+    const std::uint32_t stamped = version();
+    if (stamped != kFormat.version) {
+      return conversion_step.load(acquire) != 0 ? 1 : stamped;
+    }
+    // Pairs with the release in Conversion::convert().
+    const std::uint32_t old = converting_from.load(acquire);
+    return old != 0 ? old : stamped;
   }
 
   Stamp stamp;
   StoredConfig config;
-  std::uint32_t unused;
+  Atomic<std::uint32_t> converting_from;
   Atomic<std::uint32_t> abandoned;  // Not zero once a client has died with holds.
 
   CacheIdentity identity;
   Atomic<std::uint32_t> active;  // The buffers from this one on are retired.
   std::uint32_t pages_shift;     // How far the pages lie before their place in version 1.
-  Owner converter;               // For these three, see version1.cpp.
+  Owner converter;               // For these three, see conversion.cpp.
   ClientSlots::Hint converter_hint;
-  Atomic<std::uint64_t> conversion_step;  // Zero once the pool is ready.
+  Atomic<std::uint64_t> conversion_step;
 
   alignas(kLineBytes) Version1Summary version1;
   ClientSlots::Hint client_hint;
   Atomic<std::uint64_t> block_stride;  // It goes with `active`: see Shared::set_active().
+  Version2Summary version2;
 };
 
 struct Control {
-  alignas(kLineBytes) MoveGate moves;
-  alignas(kLineBytes) CompactLock reservation;  // See eviction.hpp.
-  CompactLock resizing;
+  MoveJournal moves;
+  alignas(kLineBytes) SignedLock reservation;  // See eviction.hpp.
+  SignedLock resizing;
+  SignedLock cleanups;  // It guards the records' cleanup_buffer.
   Atomic<std::uint32_t> reading_ahead;
   IoControl io;
 };
 
 static_assert(sizeof(StoredConfig) == 40 && sizeof(Version1Summary) == 64);
 static_assert(sizeof(Header) == 2 * kLineBytes && offsetof(Header, identity) == 64);
-static_assert(sizeof(Control) <= 11 * kLineBytes && sizeof(BufferIo) == 32);
-static_assert(2 * BufferPool::kMaxPins <= kPinsFull / kPin);
-static_assert(HazardSlots::kMaxSlots <= kSharersFull / kSharer);
+static_assert(sizeof(Control) <= 12 * kLineBytes && sizeof(BufferIo) == 32);
+static_assert(HazardSlots::kMaxSlots <= kClaimer / kClaimerUnit);
 
 // The offsets of version 1, which still decide a pool's size.
 struct Version1Layout {
@@ -117,6 +138,8 @@ struct Version1Layout {
 };
 
 struct Layout {
+  static constexpr std::size_t kBuffersPerExtent = 4, kHintSetsPerBuffer = 2;
+
   Layout(const Config& config, const Version1Layout& outline, std::size_t descriptor_bytes,
          std::size_t size_of_map, std::size_t pages_shift) noexcept
       : records(sizeof(Header) + HazardSlots::bytes(config.max_clients)),
@@ -124,21 +147,36 @@ struct Layout {
         io(descriptors + config.buffers * descriptor_bytes),
         map(align_up(io + config.buffers * sizeof(BufferIo), kLineBytes)),
         map_bytes(size_of_map),
-        replacement_bytes(align_up(Replacement::bytes(config.buffers), kLineBytes)),
         pages(outline.pages - pages_shift),
-        end(outline.end) {
-    std::size_t before = align_up(map + map_bytes, kLineBytes), after = end - pages_shift;
+        gaps{{align_up(map + map_bytes, kLineBytes), pages},
+             {outline.end - pages_shift, outline.end}},
+        extent_count(config.buffers / kBuffersPerExtent + 1) {
+    Gap left[] = {gaps[0], gaps[1]};
+    // Each part takes the smaller gap that has room, and the hints take the larger that is left.
     const auto place = [&](std::size_t bytes) {
-      std::size_t& gap = before + bytes <= pages ? before : after;
-      return (gap += bytes) - bytes;
+      const bool smaller = left[1].size() < left[0].size();
+      Gap& gap = left[bytes <= left[smaller].size() ? smaller : !smaller];
+      BUFMAP_ASSERT(bytes <= gap.size());
+      return std::exchange(gap.begin, gap.begin + align_up(bytes, kLineBytes));
     };
-    replacement = place(replacement_bytes);
+    replacement = place(Replacement::bytes(config.buffers));
     control = place(sizeof(Control));
-    BUFMAP_ASSERT(before <= pages && after <= end);
+    extents = place(extent_count * sizeof(Extent));
+    hint_sets = std::min(config.buffers * kHintSetsPerBuffer,
+                         std::max(left[0].size(), left[1].size()) / sizeof(Hints::Set));
+    hints = place(hint_sets * sizeof(Hints::Set));
   }
 
-  std::size_t records, descriptors, io, map, map_bytes, replacement_bytes, pages, end;
-  std::size_t replacement, control;
+  struct Gap {
+    std::size_t size() const noexcept { return end - begin; }
+
+    std::size_t begin, end;
+  };
+
+  std::size_t records, descriptors, io, map, map_bytes, pages;
+  Gap gaps[2];
+  std::size_t extent_count, hint_sets;
+  std::size_t replacement, control, extents, hints;
 };
 
 }  // namespace bufmap::detail::pool

@@ -1,13 +1,15 @@
 // What an observer can learn of a pool without a client. Nothing here writes.
 #include <algorithm>
 
+#include "pool/conversion.hpp"
 #include "pool/instance.hpp"
-#include "pool/version1.hpp"
 
 namespace bufmap {
 namespace {
 
 using detail::SharedPool;
+
+constexpr std::uint32_t kOldestObserved = 2;
 
 // Nothing if the buffer has no page, or changed while it was read.
 std::optional<BufferPool::CachedPage> describe_buffer(const SharedPool& pool, BufferId buffer) {
@@ -25,8 +27,9 @@ std::optional<BufferPool::CachedPage> describe_buffer(const SharedPool& pool, Bu
     BufferPool::CachedPage page{};
     page.tag = descriptor.key().tag();
     page.buffer = buffer;
-    page.pins = static_cast<std::uint32_t>(state / kPin);
-    page.readers = static_cast<std::uint32_t>((state & kSharers) / kSharer);
+    const SharedPool::HolderCount holders = pool.count_holders(buffer);
+    page.pins = holders.pins;
+    page.readers = holders.readers;
     page.flags = flag(kDirty, BUFMAP_PAGE_DIRTY) | flag(kWriting, BUFMAP_PAGE_WRITING) |
                  flag(kWriter, BUFMAP_PAGE_EXCLUSIVE) | flag(kHot, BUFMAP_PAGE_HOT);
     if (descriptor.is_unchanged(version)) {
@@ -39,17 +42,17 @@ std::optional<BufferPool::CachedPage> describe_buffer(const SharedPool& pool, Bu
 }  // namespace
 
 BufferPool::Stats BufferPool::stats() const noexcept {
-  const Result<SharedPool> pool = SharedPool::open(memory_);
+  const Result<SharedPool> pool = SharedPool::open(memory_, kOldestObserved);
   return pool ? pool->stats() : detail::pool::version1_stats(memory_, config_);
 }
 
 Result<BufferPool::Counters> BufferPool::counters() const noexcept {
-  const Result<SharedPool> pool = SharedPool::open(memory_);
+  const Result<SharedPool> pool = SharedPool::open(memory_, kOldestObserved);
   return pool ? Result<Counters>(pool->counters()) : pool.status();
 }
 
 Result<std::size_t> BufferPool::list(BufferId first, std::span<CachedPage> pages) const noexcept {
-  const Result<SharedPool> pool = SharedPool::open(memory_);
+  const Result<SharedPool> pool = SharedPool::open(memory_, kOldestObserved);
   if (!pool || first < 0) {
     return pool ? Status::negative_id : pool.status();
   }
@@ -60,14 +63,13 @@ Result<std::size_t> BufferPool::list(BufferId first, std::span<CachedPage> pages
     }
   }
   const std::span listed = pages.first(count);
-  detail::pool::find_slot(pool->clients, [&](detail::pool::PinSlot slot) {
-    const BufferId buffer = slot.buffer();
+  pool->for_each_slot([&](detail::pool::PinName name) {
+    const BufferId buffer = name.buffer();
     if (const auto page = std::ranges::lower_bound(listed, buffer, {}, &CachedPage::buffer);
         page != listed.end() && page->buffer == buffer) {
       ++page->pins;
-      page->readers += slot.reads(buffer) ? 1U : 0U;
+      page->readers += name.mode() == LockMode::shared ? 1U : 0U;
     }
-    return false;
   });
   return count;
 }

@@ -21,12 +21,12 @@ class Loader {
          Evictor<Design>& evictor) noexcept
       : session_(session), pins_(pins), frames_(frames), evictor_(evictor) {}
 
-  Result<bool> try_load(const Tag& tag, LockMode mode, Pin& pin, Contents contents) noexcept;
-  Status finish_load_locked(BufferId buffer, Word flags, Pin& pin) noexcept;
+  Status try_load(const Tag& tag, std::uint64_t hash, LockMode mode, Pin& pin,
+                  Contents contents) noexcept;
+  void finish_load(BufferId buffer, Place place, LockMode mode, Word flags, Pin& pin) noexcept;
 
  private:
-  void finish_load(BufferId buffer, LockMode mode, Pin& pin) noexcept;
-  Status finish_load_unread(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
+  Status check_block(const Tag& tag) noexcept;
 
   Session<Design>& session_;
   Pins<Design>& pins_;
@@ -35,81 +35,60 @@ class Loader {
   const Shared<Design>& pool_ = session_.pool;
 };
 
-// False if another client mapped the tag first, or was dropping its relation.
+// It gives kLookAgain if another client mapped the tag first, or was dropping its relation. A page
+// whose contents are unwanted holds anything, and is dirty.
 template <class Design>
-Result<bool> Loader<Design>::try_load(const Tag& tag, LockMode mode, Pin& pin,
-                                      Contents contents) noexcept {
-  const Holding holding(session_.record);
-  const Result<BufferId> victim = evictor_.claim_victim(Key::of(tag), Effort::any);
-  if (!victim) {
+BUFMAP_INLINE Status Loader<Design>::try_load(const Tag& tag, std::uint64_t hash, LockMode mode,
+                                              Pin& pin, Contents contents) noexcept {
+  const BufferId buffer = evictor_.claim_victim(tag, hash, Effort::any);
+  if (buffer < 0) [[unlikely]] {
     // A rival may have taken the last buffer for this very page.
-    return victim.status() == Status::all_pinned && session_.lookup(tag) >= 0 ? Result<bool>(false)
-                                                                              : victim.status();
+    return Status{buffer} == Status::all_pinned && session_.lookup(tag) >= 0 ? kLookAgain
+                                                                             : Status{buffer};
   }
-  if (const Result<bool> mapped = frames_.map_tag(*victim, tag); !mapped.ok() || !*mapped) {
-    const Status status = mapped.ok() ? RangeLocks(session_).await_drop(tag) : mapped.status();
-    return status == Status::ok ? Result<bool>(false) : status;
+  if (const Status mapped = frames_.map_tag(buffer, tag, hash); mapped != Status::ok) [[unlikely]] {
+    const Status status = mapped == kLookAgain ? RangeLocks(session_).await_drop(tag) : mapped;
+    return status == Status::ok ? kLookAgain : status;
   }
-  if (contents == Contents::unwanted) {
-    const Status status = finish_load_unread(*victim, tag, pin);
-    return status == Status::ok ? Result<bool>(true) : status;
+  const Place place = pins_.enter_closed(buffer, mode);
+  Status status = Status::ok;
+  if (contents == Contents::wanted) [[likely]] {
+    Session<Design>& session = session_;
+    std::byte* const page = session.pool.page(buffer);
+    session.record.reads.add();
+    status = session.storage.read(tag, page);
+    status = status == Status::ok ? session.hooks.verify(tag, page) : status;
+  } else {
+    status = check_block(tag);
   }
-  session_.record.reads.add();
-  Status status = session_.storage.read(tag, pool_.page(*victim));
-  if (status == Status::ok) {
-    status = session_.hooks.verify(tag, pool_.page(*victim));
-  }
-  if (status != Status::ok) {
-    frames_.abandon_load(*victim);
-    return status;
-  }
-  if (mode == LockMode::exclusive) {
-    status = finish_load_locked(*victim, 0, pin);
-    return status == Status::ok ? Result<bool>(true) : status;
-  }
-  finish_load(*victim, mode, pin);
-  return true;
-}
-
-// Opens the buffer, and hands the loader's pin to `pin`. The shared lock can come in the same step,
-// since a writer would need a pin of its own.
-template <class Design>
-BUFMAP_INLINE void Loader<Design>::finish_load(BufferId buffer, LockMode mode, Pin& pin) noexcept {
-  Descriptor& descriptor = pool_.descriptor(buffer);
-  session_.record.will_hold();
-  const bool shares = Design::Descriptor::kLockInWord && mode == LockMode::shared;
-  tsan::writer_publishes(&descriptor);
-  descriptor.open(~Word{0}, shares ? kSharer : 0);
-  pins_.took_pin(pin, buffer, shares ? LockMode::shared : LockMode::none);
-}
-
-// The same with the exclusive lock, so that nobody sees the page ahead of its maker. The state
-// gains `flags`. After an error the load has been abandoned.
-template <class Design>
-Status Loader<Design>::finish_load_locked(BufferId buffer, Word flags, Pin& pin) noexcept {
-  auto& descriptor = pool_.descriptor(buffer);
-  // Only a client on its way out of the last page's lock can be in the way.
-  const auto exclude = [&](Instant until) { return descriptor.exclude(until); };
-  if (const Status status = exclude(kAtOnce) ? Status::ok : session_.wait(kNever, exclude);
-      status != Status::ok) {
+  if (status != Status::ok) [[unlikely]] {
+    pins_.leave(buffer, place, mode);
     frames_.abandon_load(buffer);
     return status;
   }
-  session_.record.will_hold();
-  pins_.took_pin(pin, buffer, LockMode::exclusive);
-  descriptor.end_claim(~Word{0}, kValid | flags);  // The version stays even.
+  finish_load(buffer, place, mode, contents == Contents::wanted ? 0 : kDirty, pin);
   return Status::ok;
 }
 
-// Ends a load without reading. The page is locked exclusively, and holds anything.
+// Opens the buffer with `flags`. The loader keeps its lock, so nobody sees a page ahead of its
+// maker.
 template <class Design>
-Status Loader<Design>::finish_load_unread(BufferId buffer, const Tag& tag, Pin& pin) noexcept {
-  const Result<std::uint32_t> blocks = session_.storage.size(tag);
-  if (!blocks || tag.block >= *blocks) {
-    frames_.abandon_load(buffer);
-    return blocks ? Status::no_such_page : blocks.status();
+BUFMAP_INLINE void Loader<Design>::finish_load(BufferId buffer, Place place, LockMode mode,
+                                               Word flags, Pin& pin) noexcept {
+  Pins<Design>& pins = pins_;
+  Descriptor& descriptor = pins.descriptor(buffer);
+  if (mode != LockMode::exclusive) {
+    tsan::writer_publishes(&descriptor);
+    descriptor.end_change();
   }
-  return finish_load_locked(buffer, kDirty, pin);
+  pins.keep(buffer, place, mode, pin);
+  descriptor.end_claim(kExclusion, kValid | flags);
+}
+
+template <class Design>
+[[gnu::noinline]] Status Loader<Design>::check_block(const Tag& tag) noexcept {
+  const Result<std::uint32_t> blocks = session_.storage.size(tag);
+  return blocks && tag.block >= *blocks ? Status::no_such_page : blocks.status();
 }
 
 }  // namespace bufmap::detail::pool

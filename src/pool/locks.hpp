@@ -1,10 +1,13 @@
-// Taking and changing the content lock of a pinned page. It joins the two kinds of reader: those
-// that content_lock.hpp counts, and those in the slots of hot_pins.hpp.
+// A page's content lock.
 //
-// A wait is a series of attempts, between which the waiter looks for a dead holder. One that fails
-// leaves nothing behind.
+// A reader marks its pin's place, if the state has no kWriter. A writer sets kWriter, which keeps
+// new readers out, and waits for the others to leave. Only then does it advance the version, so
+// until then its death needs no more repair than a reader's. lock_wait.hpp has the queue.
+//
+// A wait that fails leaves nothing behind.
 #pragma once
 
+#include "pool/lock_wait.hpp"
 #include "pool/pins.hpp"
 
 namespace bufmap::detail::pool {
@@ -14,196 +17,226 @@ class Locks {
  public:
   Locks(Session<Design>& session, Pins<Design>& pins) noexcept : session_(session), pins_(pins) {}
 
+  // Pins and locks the page in one step. It gives kLookAgain if the buffer does not admit that
+  // page, and with `yields` also if another writer has the lock.
+  Status pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
+                      bool yields = false) noexcept;
+
   // A lock that is not granted by the deadline gives timed_out.
   Status lock(Pin& pin, LockMode mode, Instant deadline = kNever) noexcept;
   Status lock_for_cleanup(Pin& pin, Instant deadline) noexcept;
-  Status lock_or_release(Pin& pin, LockMode mode) noexcept;
   bool try_upgrade(Pin& pin) noexcept;
   void downgrade(Pin& pin) noexcept;
 
  private:
-  bool share(Pin& pin, Instant deadline) noexcept;
-  bool try_exclude(Pin& pin) noexcept;
-  Status await_exclusion(Pin& pin, Instant deadline) noexcept;
-  bool finish_exclusion(Pin& pin, Instant deadline) noexcept;
-  bool await_hot_readers(const Pin& pin, Instant deadline) noexcept;
-  bool await_sole_pin(const Pin& pin, Instant deadline) noexcept;
+  template <class Try>
+  Status acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline,
+                 Try attempt) noexcept;
+  Attempt try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept;
+  bool try_bar_readers(const Pin& pin, Word bars) noexcept;
+  bool try_share(Pin& pin) noexcept;
+  Status drain(BufferId buffer, const Holders& others, bool reads, Instant deadline) noexcept;
+  Status await_sole_pin(const Pin& pin, Instant deadline) noexcept;
+  Status become_cleanup_waiter(BufferId buffer) noexcept;
+  Holders others(const Pin& pin) const noexcept {
+    const PinRecord own = pins_.find(pin);
+    return {pool_.clients, pool_.descriptor(pin.buffer), pin.buffer, own.place, own.slot};
+  }
 
   Session<Design>& session_;
   Pins<Design>& pins_;
   const Shared<Design>& pool_ = session_.pool;
 };
 
+// Calls `bool attempt(Word bars)` until it is true. A single try overtakes even a starving waiter.
 template <class Design>
-Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadline) noexcept {
-  BUFMAP_ASSERT(lock_mode(pin) == LockMode::none && mode != LockMode::none &&
-                !session_.is_inherited());
-  pins_.check(pin);
-  if (deadline == kNever) {
-    pins_.will_wait_for_lock(pin.buffer);
-  }
-  if (mode == LockMode::shared ? share(pin, kAtOnce) : try_exclude(pin)) [[likely]] {
+template <class Try>
+Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline,
+                              Try attempt) noexcept {
+  if (attempt(deadline == kAtOnce ? kWriter : kWriter | kStarving)) [[likely]] {
     return Status::ok;
   }
   if (deadline == kAtOnce) {
     return Status::timed_out;
   }
   session_.record.lock_waits.add();
-  return mode == LockMode::shared
-             ? session_.wait(deadline, [&](Instant until) { return share(pin, until); })
-             : await_exclusion(pin, deadline);
+  return contend(session_, pool_.descriptor(buffer), key, mode, deadline, attempt);
 }
 
 template <class Design>
-[[gnu::noinline]] Status Locks<Design>::lock_or_release(Pin& pin, LockMode mode) noexcept {
-  const Status status = lock(pin, mode);
-  if (status != Status::ok) [[unlikely]] {
-    pins_.release(pin);
+Status Locks<Design>::pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
+                                   bool yields) noexcept {
+  Attempt last = Attempt::gone;
+  const auto attempt = [&](Word bars) {
+    last = mode == LockMode::exclusive ? try_bar_readers(buffer, key, yields ? kWriter : bars)
+                                       : pins_.try_pin(buffer, key, mode, pin);
+    return last != Attempt::locked || yields;
+  };
+  if (mode != LockMode::none && !yields && pool_.descriptor(buffer).holds(key)) {
+    pins_.will_wait_for_lock(buffer);
   }
-  return status;
+  Status status = acquire(buffer, key, mode, kNever, attempt);
+  if (status == Status::ok && last == Attempt::pinned && mode == LockMode::exclusive &&
+      (status = drain(buffer, {pool_.clients, pool_.descriptor(buffer), buffer}, false, kNever)) ==
+          Status::ok) {
+    pins_.keep(buffer, kInLock, mode, pin);
+  }
+  if (status != Status::ok || last == Attempt::full) {
+    return status != Status::ok ? status : Status::too_many_pins;
+  }
+  return last == Attempt::pinned ? Status::ok : kLookAgain;
 }
 
 template <class Design>
-bool Locks<Design>::share(Pin& pin, Instant deadline) noexcept {
-  auto& descriptor = pool_.descriptor(pin.buffer);
-  if (HeldPin& held = pins_.held(pin);
-      held.slot != nullptr && admits_hot_reader(descriptor.state())) {
-    PinSlot slot(*held.slot);
-    slot.start_reading(pin.buffer);
-    if (admits_hot_reader(descriptor.state())) [[likely]] {
-      held.reads_in_slot = true;
-      pins_.took_lock(pin, LockMode::shared);
+Attempt Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept {
+  Descriptor& descriptor = pool_.descriptor(buffer);
+  for (Word seen = 0; descriptor.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
+    if ((seen & bars) != 0) {
+      return Attempt::locked;
+    }
+    if (descriptor.replace(seen, seen + session_.self.writer)) {
+      if (descriptor.holds(key)) {
+        return Attempt::pinned;
+      }
+      descriptor.end_exclusion(session_.self);  // Another page came, and left the word the same.
+    }
+  }
+  return Attempt::gone;
+}
+
+// A claimer may have closed the buffer, and is then about to find the pin and open it again.
+template <class Design>
+bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars) noexcept {
+  Descriptor& descriptor = pool_.descriptor(pin.buffer);
+  for (Word seen = descriptor.state(); (seen & (kValid | bars)) == kValid;) {
+    if (descriptor.replace(seen, seen + session_.self.writer)) {
       return true;
     }
-    slot.stop_reading(pin.buffer);
   }
-  const Holding holding(session_.record);
-  if (!descriptor.share(deadline)) {
-    return false;
-  }
-  pins_.took_lock(pin, LockMode::shared);
-  return true;
+  return false;
 }
 
-// If the caller has the shared lock, it exchanges that for the exclusive one, or keeps it.
+// For a client that has kWriter, which it gives up after an error. New readers stay barred
+// throughout, or slow ones could take turns for ever.
 template <class Design>
-bool Locks<Design>::try_exclude(Pin& pin) noexcept {
-  auto& descriptor = pool_.descriptor(pin.buffer);
-  const HeldPin& held = pins_.held(pin);
-  const bool upgrades = lock_mode(pin) == LockMode::shared;
-  const Holding holding(session_.record);
-  if (!descriptor.exclude(kAtOnce, upgrades && !held.reads_in_slot ? kSharer : 0)) {
-    return false;
+Status Locks<Design>::drain(BufferId buffer, const Holders& others, bool reads,
+                            Instant deadline) noexcept {
+  Descriptor& descriptor = pool_.descriptor(buffer);
+  const auto attempt = [&](Instant until) { return others.await_readers(until, reads); };
+  Status status = attempt(kAtOnce) ? Status::ok : Status::timed_out;
+  if (status != Status::ok && deadline != kAtOnce) {
+    session_.record.lock_waits.add();
+    status = session_.wait(deadline, attempt);
   }
-  if (!finish_exclusion(pin, kAtOnce)) [[unlikely]] {
-    descriptor.end_exclusion();
-    return false;
-  }
-  return true;
-}
-
-// New readers stay barred between attempts, or slow ones could take turns for ever.
-template <class Design>
-[[gnu::noinline]] Status Locks<Design>::await_exclusion(Pin& pin, Instant deadline) noexcept {
-  auto& descriptor = pool_.descriptor(pin.buffer);
-  const Holding holding(session_.record);
-  const auto is_unshared = [](Word seen) { return (seen & kSharers) == 0; };
-  bool barred = false;
-  const Status status = session_.wait(deadline, [&](Instant until) {
-    barred = barred || descriptor.bar_readers(until);
-    return barred && descriptor.await(until, is_unshared) && finish_exclusion(pin, until);
-  });
-  if (status != Status::ok && barred) {
-    descriptor.end_exclusion();
+  if (status != Status::ok) {
+    descriptor.end_exclusion(session_.self);
+  } else if ((descriptor.state() & kHot) != 0) {
+    descriptor.clear(kHot);
   }
   return status;
 }
 
-// For a writer that has outwaited the counted readers. False if one in a slot outlasts the
-// deadline.
 template <class Design>
-BUFMAP_INLINE bool Locks<Design>::finish_exclusion(Pin& pin, Instant deadline) noexcept {
+bool Locks<Design>::try_share(Pin& pin) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  if ((descriptor.state() & kHot) != 0) [[unlikely]] {
-    if (!await_hot_readers(pin, deadline)) {
-      return false;
+  const Word needed = pins_.find(pin).place == kInSlot ? kHot : 0;
+  for (Word seen = descriptor.state(); (seen & kWriter) == 0; seen = descriptor.state()) {
+    if ((seen & needed) != needed && !descriptor.replace(seen, seen | needed)) {
+      continue;
     }
-    descriptor.clear(kHot);
+    pins_.change_lock(pin, LockMode::shared);
+    if ((descriptor.state() & (needed | kWriter)) == needed) [[likely]] {
+      tsan::after_writers(&descriptor);
+      return true;
+    }
+    pins_.change_lock(pin, LockMode::none);
   }
-  if (lock_mode(pin) == LockMode::shared) {
-    pins_.unlock(pin);
-  }
-  descriptor.set_reads(0);
-  descriptor.begin_change();
-  pins_.took_lock(pin, LockMode::exclusive);
-  return true;
+  return false;
 }
 
 template <class Design>
-[[gnu::noinline]] bool Locks<Design>::await_hot_readers(const Pin& pin, Instant deadline) noexcept {
-  const HeldPin& held = pins_.held(pin);
-  return !find_slot(pool_.clients, [&](PinSlot slot) {
-    return !held.is_in(slot) && !slot.await(deadline, [&] { return !slot.reads(pin.buffer); });
-  });
+Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadline) noexcept {
+  BUFMAP_ASSERT(lock_mode(pin) == LockMode::none && mode != LockMode::none &&
+                !session_.is_inherited());
+  const Holders holders = others(pin);
+  if (deadline == kNever) {
+    pins_.will_wait_for_lock(pin.buffer);
+  }
+  const Key key = pool_.descriptor(pin.buffer).key();
+  if (mode == LockMode::shared) {
+    return acquire(pin.buffer, key, mode, deadline, [&](Word) { return try_share(pin); });
+  }
+  Status status = acquire(pin.buffer, key, mode, deadline,
+                          [&](Word bars) { return try_bar_readers(pin, bars); });
+  if (status == Status::ok &&
+      (status = drain(pin.buffer, holders, false, deadline)) == Status::ok) {
+    pins_.change_lock(pin, mode);
+  }
+  return status;
 }
 
 template <class Design>
 bool Locks<Design>::try_upgrade(Pin& pin) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::shared);
-  return try_exclude(pin);
+  const Holders holders = others(pin);
+  if (!try_bar_readers(pin, kWriter) || drain(pin.buffer, holders, true, kAtOnce) != Status::ok) {
+    return false;
+  }
+  pins_.change_lock(pin, LockMode::exclusive);
+  return true;
 }
 
 template <class Design>
 void Locks<Design>::downgrade(Pin& pin) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::exclusive);
-  pins_.check(pin);
-  const Holding holding(session_.record);
-  pool_.descriptor(pin.buffer).add(kSharer);
-  pins_.unlock(pin);
-  pins_.took_lock(pin, LockMode::shared);
+  pins_.change_lock(pin, LockMode::shared);
 }
 
 // As in PostgreSQL, others may pin the page once the lock is granted, and the waiter holds no lock
-// while it sleeps. Two waiters would each wait for the other's pin, so the second is refused.
+// while it sleeps.
 template <class Design>
 Status Locks<Design>::lock_for_cleanup(Pin& pin, Instant deadline) noexcept {
-  pins_.check(pin);
-  Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  const Holding holding(session_.record);
-  if ((descriptor.set(kCleanupWaiter) & kCleanupWaiter) != 0) {
-    return Status::page_pinned;
-  }
   Status status = Status::ok;
-  while ((status = lock(pin, LockMode::exclusive, deadline)) == Status::ok &&
-         !await_sole_pin(pin, kAtOnce)) {
-    pins_.unlock(pin);
-    if (has_passed(deadline)) {
-      status = Status::timed_out;
-      break;
-    }
-    session_.record.lock_waits.add();
-    status = session_.wait(deadline, [&](Instant until) { return await_sole_pin(pin, until); });
-    if (status != Status::ok) {
-      break;
-    }
+  while (status == Status::ok &&
+         (status = lock(pin, LockMode::exclusive, deadline)) == Status::ok &&
+         !others(pin).await_pins(kAtOnce)) {
+    pins_.change_lock(pin, LockMode::none);
+    status = await_sole_pin(pin, deadline);
   }
-  descriptor.clear(kCleanupWaiter);
+  session_.record.cleanup_buffer.store(0, relaxed);
   return status;
 }
 
-// kCleanupWaiter keeps new pins out of the slots.
 template <class Design>
-bool Locks<Design>::await_sole_pin(const Pin& pin, Instant deadline) noexcept {
-  Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  const HeldPin& held = pins_.held(pin);
-  const auto stays = [&](PinSlot slot) {
-    return !held.is_in(slot) && !slot.await(deadline, [&] { return slot.buffer() != pin.buffer; });
-  };
-  const auto is_alone = [&](Word seen) {
-    return (seen & kPins) == (held.slot != nullptr ? 0 : kPin);
-  };
-  return ((descriptor.state() & kSlotted) == 0 || !find_slot(pool_.clients, stays)) &&
-         descriptor.await(deadline, is_alone);
+Status Locks<Design>::await_sole_pin(const Pin& pin, Instant deadline) noexcept {
+  if (const Status status = become_cleanup_waiter(pin.buffer); status != Status::ok) {
+    return status;
+  }
+  if (has_passed(deadline)) {
+    return Status::timed_out;
+  }
+  session_.record.lock_waits.add();
+  const Holders holders = others(pin);
+  return session_.wait(deadline, [&](Instant until) { return holders.await_pins(until); });
+}
+
+// Two waiters would each wait for the other's pin, so the second is refused.
+template <class Design>
+Status Locks<Design>::become_cleanup_waiter(BufferId buffer) noexcept {
+  const auto name = static_cast<std::uint32_t>(buffer) + 1;
+  if (session_.record.cleanup_buffer.load(relaxed) == name) {
+    return Status::ok;
+  }
+  SignedLock& cleanups = pool_.control->cleanups;
+  if (const Status status = session_.await_lock(cleanups); status != Status::ok) {
+    return status;
+  }
+  const bool is_first = std::ranges::none_of(
+      std::span(pool_.records, pool_.clients.count()),
+      [&](const ClientRecord& other) { return other.cleanup_buffer.load(relaxed) == name; });
+  session_.record.cleanup_buffer.store(is_first ? name : 0, relaxed);
+  cleanups.unlock();
+  return is_first ? Status::ok : Status::page_pinned;
 }
 
 }  // namespace bufmap::detail::pool

@@ -1,9 +1,12 @@
-// The pins and content locks that a client holds. locks.hpp has the ways to wait for a lock.
+// The pins and content locks that a client holds. holders.hpp says where they are recorded, and
+// locks.hpp has the ways to wait for a lock.
 //
-// A pin of an ordinary page is one compare-and-swap, which also takes the shared lock, and its
-// release is one subtraction. A pin of a hot page writes only the client's own lines. Nothing here
-// waits, or calls the table or the storage. Whatever is given a Pin first checks it, in
-// pin_table.hpp.
+// A pin takes three steps: enter a place, see that the buffer admits it, and keep it or leave. That
+// is one compare-and-swap, with the lock, and the release is one more. Nothing here waits, or calls
+// the table or the storage.
+//
+// The client keeps each pin's name in the buffer's usual slot or, if that is taken, in its
+// PinTable. Whatever is given a Pin first finds that name, so a false Pin harms no other page.
 #pragma once
 
 #include <bufmap/detail/sync/annotations.hpp>
@@ -17,69 +20,316 @@
 
 namespace bufmap::detail::pool {
 
+// A pin's place, and where its name is: one of the two is null.
+struct PinRecord {
+  Place place;
+  Slot* slot = nullptr;
+  HeldPin* listed = nullptr;
+};
+
+enum class Attempt {
+  pinned,
+  locked,  // Another client has the lock.
+  gone,    // The buffer has another page, is closed, or takes no pins.
+  full,    // The page has as many pins as it may.
+};
+
 template <class Design>
 class Pins {
  public:
-  explicit Pins(Session<Design>& session) noexcept : session_(session) {}
+  explicit Pins(Session<Design>& session) noexcept
+      : locator(session.pool.locator(session.record, session.replacement.most_usage())),
+        session_(session) {
+    session_.pool.clients.activate(session_.slot.index());
+  }
   Pins(const Pins&) = delete;
   ~Pins() {
-    if (table_.size() != 0 && session_.slot.is_ours()) {
+    if (session_.slot.is_ours() && count() != 0) {
       fatal("a pool's client was detached before its pages were released");
     }
   }
 
-  // Before any pin is taken, one of these two must have made room for it.
+  BUFMAP_INLINE Descriptor& descriptor(BufferId buffer) const noexcept {
+    return reinterpret_cast<typename Design::Descriptor*>(
+        locator.descriptors)[static_cast<std::uint32_t>(buffer)];
+  }
+
+  // These two take the usual case and no other. `buffer` may have any page, and after a failure the
+  // caller calls back_out(), which returns it. The second needs only a Pin that is locked
+  // exclusively.
+  template <LockMode kMode>
+  bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
+  BufferId back_out(Pin& pin) noexcept;
+  bool try_dirty_quickly(const Pin& pin) noexcept;
+
+  // Before any other pin is taken, one of these two must have made room for it.
   BUFMAP_INLINE Status may_pin(std::size_t count = 1) noexcept {
-    if (session_.is_inherited()) [[unlikely]] {
-      return Status::inherited;
-    }
-    return table_.has_room(count) ? Status::ok : table_.grow(count);
+    return locator.is_quick() && count == 1 && table_.size() < kSurelyFits ? Status::ok
+                                                                           : make_room(count);
   }
   Status check_range(const Tag& first, std::size_t count) noexcept;
 
   Status may_wait_for_pages() const noexcept;
   // Debug builds check the rule even when no wait turns out to be needed.
   BUFMAP_INLINE void will_wait_for_lock(BufferId buffer) const noexcept {
-    BUFMAP_DEBUG_CHECK(locks_ == 0 || !table_.counts_lock(buffer),
+    const auto locks_it = [&](PinName name) {
+      return name.buffer() == buffer && name.mode() != LockMode::none;
+    };
+    BUFMAP_DEBUG_CHECK(count_slots(locks_it) == 0 && (locks_ == 0 || !table_.has_lock_of(buffer)),
                        "self-deadlock: the client already holds the lock that it waits for");
   }
 
-  // These two are for a buffer that was just seen to hold `key`, since a stray pin could make
-  // another page's drop fail. They pin it if it still does, and take the lock too if it is free.
-  // `seen` is the buffer's state.
-  bool try_pin_in_slot(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
-  bool try_count_pin(BufferId buffer, Word seen, const Key& key, LockMode mode, Pin& pin) noexcept;
+  // It never takes the exclusive lock, and counts no hit.
+  Attempt try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
+  // For the claimer of an empty buffer. It cannot fail.
+  Place enter_closed(BufferId buffer, LockMode mode) noexcept;
+  // These two are for any place but a slot.
+  void keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
+  void leave(BufferId buffer, Place place, LockMode mode) noexcept;
+
   void release(Pin& pin) noexcept;
-  void unlock(Pin& pin) noexcept;
 
-  // For a caller that has itself counted a pin and its hold, or taken a lock.
-  void took_pin(Pin& pin, BufferId buffer, LockMode mode) noexcept;
-  void took_lock(Pin& pin, LockMode mode) noexcept;
-
+  // These abort unless the client holds `pin`.
+  PinRecord find(const Pin& pin) const noexcept;
+  // Records another lock in the pin's place. For the exclusive lock, the caller has kWriter and has
+  // outwaited the readers. For the shared lock, it then checks the state unless it was the writer.
+  void change_lock(Pin& pin, LockMode mode) noexcept;
   void mark_dirty(const Pin& pin) noexcept;
   void set_log_position(const Pin& pin, std::uint64_t position) noexcept;
 
-  // These abort unless the client holds `pin`.
-  BUFMAP_INLINE void check(const Pin& pin) const noexcept { table_.find(pin); }
-  BUFMAP_INLINE HeldPin& held(const Pin& pin) const noexcept { return table_.find(pin); }
+  Locator locator;
 
  private:
-  using Entry = typename Design::Descriptor;
+  static constexpr std::size_t kSurelyFits = PinTable::kFirstEntries;
+  static constexpr std::uint64_t kMostInCrowd = 2 * BufferPool::kMaxPins;
 
-  static bool try_exclude_cold(Entry& descriptor) noexcept;
-  void count_lock(Entry& descriptor, LockMode mode) noexcept;
-  void release_counted(Pin& pin, HeldPin& entry) noexcept;
-  void unlock_and_empty_slot(Pin& pin, HeldPin& entry) noexcept;
-  void empty_slot(Pin& pin, HeldPin& entry) noexcept;
-  void give_up_lock(Entry& descriptor, LockMode mode, Word counted_pin) noexcept;
+  static std::uint64_t crowd_counts(LockMode mode) noexcept {
+    return kCrowdPin + (mode == LockMode::shared ? kCrowdReader : 0);
+  }
+  BUFMAP_INLINE std::uint32_t seat_word(LockMode mode) const noexcept {
+    return self_.seat + (mode == LockMode::shared ? 1 : 0);
+  }
+  BUFMAP_INLINE Slot& usual_slot(BufferId buffer) const noexcept {
+    return slots_[static_cast<std::uint32_t>(buffer) % kSlots];
+  }
+  BUFMAP_INLINE static void set_slot(Slot& slot, PinName name) noexcept {
+    slot.exchange(name.bits, seq_cst);  // Pairs with the acquire in HazardSlots::read().
+    fence_after_modify();               // Pairs with the fence in find_slot().
+  }
+  // For the name of a pin that is elsewhere. Recovery looks here for an exclusive lock.
+  BUFMAP_INLINE static void note_in_slot(Slot& slot, PinName name) noexcept {
+    std::atomic_signal_fence(seq_cst);
+    slot.store(name.bits, detail::release);
+    std::atomic_signal_fence(seq_cst);
+  }
+  std::uint64_t kind(Place place, LockMode mode) const noexcept {
+    return PinName::of(PinName::ticket_of(serial_, place), mode, 0).bits;
+  }
+  BUFMAP_INLINE PinName next_name(BufferId buffer, Place place, LockMode mode) noexcept {
+    return PinName::of(PinName::ticket_of(--serial_, place), mode, buffer);
+  }
+  template <class Counts>
+  std::size_t count_slots(Counts counts) const noexcept {
+    return static_cast<std::size_t>(std::ranges::count_if(
+        slots_, [&](const Slot& slot) { return counts(PinName{slot.load(relaxed)}); }));
+  }
+  std::size_t count() const noexcept {
+    return table_.size() + count_slots([](PinName name) { return name.bits != 0; });
+  }
+
+  Status make_room(std::size_t count) noexcept;
+  Place enter_seat_or_crowd(Descriptor& descriptor, LockMode mode) noexcept;
+  Slot* choose_slot(BufferId buffer, Word seen, LockMode mode, Word& flags) noexcept;
+  void keep_in_table(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
+  static void begin_lock(Descriptor& descriptor, LockMode mode) noexcept;
+  void end_lock(Descriptor& descriptor, LockMode mode, const PinRecord& record) noexcept;
+  void release_any(Pin& pin) noexcept;
 
   Session<Design>& session_;
-  const Shared<Design>& pool_ = session_.pool;
-  ClientRecord& record_ = session_.record;
-  std::uint32_t locks_ = 0;
-  bool slots_are_active_ = false;
-  PinTable table_{&pool_.clients.hazard(session_.slot.index(), 0)};
+  const std::span<Slot, kSlots> slots_ = slots_of(session_.pool.clients, session_.slot.index());
+  const Signature self_ = session_.self;
+  const std::size_t usual_seat_ = session_.slot.index() % kSeats;
+  const std::uint32_t hot_after_ = session_.pool.hot_after;
+  PinTable table_;
+  std::uint32_t locks_ = 0;  // Of the pins in the table.
+  // Serial numbers start at random. The quick ones go up from there, and the others down.
+  std::uint64_t serial_ = table_.random_ticket() >> PinName::kSerialShift;
+  // The last name of each kind that try_pin_quickly() gave, but for its buffer.
+  std::uint64_t in_slot_[2] = {kind(kInSlot, LockMode::none), kind(kInSlot, LockMode::shared)};
+  std::uint64_t in_seat_[2] = {kind(kFirstSeat + Place(usual_seat_), LockMode::none),
+                               kind(kFirstSeat + Place(usual_seat_), LockMode::shared)};
+  std::uint64_t in_lock_ = kind(kInLock, LockMode::exclusive);
+  std::uint64_t serial_step_ =
+      PinName::ticket_of(1, kNowhere);  // As a constant it costs a register.
 };
+
+// A hint may be wrong, so the pin may stray onto another page. It is seldom wrong, and the tag must
+// be checked afterwards in any case, so it is not checked before. The name goes into `pin` as soon
+// as a place has been entered, for back_out().
+template <class Design>
+template <LockMode kMode>
+BUFMAP_INLINE bool Pins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag,
+                                                 Pin& pin) noexcept {
+  constexpr bool kReads = kMode == LockMode::shared;
+  constexpr Word kTested = kValid | kHot | kWriter | kBarsPins |
+                           (kMode == LockMode::exclusive ? kStarving | kCopying : 0);
+  Descriptor& found = descriptor(buffer);
+  Slot& slot = usual_slot(buffer);
+  if (kDebugChecks && kMode != LockMode::none && found.holds(tag)) {
+    will_wait_for_lock(buffer);
+  }
+  pin.data = locator.page(buffer);
+  prefetch_for_read(pin.data);  // Its header's miss overlaps the descriptor's.
+  const auto name_as = [&](std::uint64_t& kind) {
+    const PinName name{(kind += serial_step_) + static_cast<std::uint32_t>(buffer)};
+    set_name(pin, name);
+    return name;
+  };
+  const auto stay_out = [&] {
+    return set_name(pin, PinName::of(0, LockMode::none, buffer)), false;
+  };
+  Word seen = found.state();
+  if (kMode != LockMode::exclusive && (seen & kTested) == (kValid | kHot)) [[likely]] {
+    const PinName name = name_as(in_slot_[kReads]);
+    if (std::uint64_t empty = 0; !slot.compare_exchange(empty, name.bits, seq_cst, relaxed))
+        [[unlikely]] {
+      return pin.opaque[0] = kNowhere, false;
+    }
+    fence_after_modify();  // Pairs with the fence in find_slot().
+    if ((found.state() & kTested) != (kValid | kHot) || !found.holds(tag)) [[unlikely]] {
+      return false;
+    }
+  } else if ((seen & kTested) != kValid || slot.load(relaxed) != 0) [[unlikely]] {
+    return stay_out();
+  } else if constexpr (kMode == LockMode::exclusive) {
+    if (!found.replace(seen, seen + self_.writer)) [[unlikely]] {
+      return stay_out();
+    }
+    const PinName name = name_as(in_lock_);
+    if (found.is_held() || !found.holds(tag)) [[unlikely]] {
+      return false;
+    }
+    note_in_slot(slot, name);
+    found.set_reads(0);
+    found.begin_change();
+  } else {
+    PinName name{};
+    if constexpr (Design::kNamesHolders) {
+      const std::uint32_t reads = found.reads() + 1;
+      if (reads >= hot_after_ || !found.try_sit(usual_seat_, seat_word(kMode))) [[unlikely]] {
+        return stay_out();
+      }
+      found.set_reads(reads);
+      name = name_as(in_seat_[kReads]);
+    } else {
+      set_name(pin, name = next_name(buffer, enter_seat_or_crowd(found, kMode), kMode));
+    }
+    if ((found.state() & kTested) != kValid || !found.holds(tag)) [[unlikely]] {
+      return false;
+    }
+    slot.store(name.bits, relaxed);
+  }
+  locator.count_hit(found);
+  return true;
+}
+
+template <class Design>
+BufferId Pins<Design>::back_out(Pin& pin) noexcept {
+  const PinName name = name_of(std::exchange(pin, {}));
+  if (name.has(kInSlot)) {
+    set_slot(usual_slot(name.buffer()), {});
+  }
+  if (name.place() != kNowhere) {
+    leave(name.buffer(), name.place(), name.mode());
+  }
+  return name.buffer();
+}
+
+template <class Design>
+BUFMAP_INLINE bool Pins<Design>::try_dirty_quickly(const Pin& pin) noexcept {
+  const PinName name = name_of(pin);
+  if (lock_mode(pin) != LockMode::exclusive || !locator.is_quick() ||
+      usual_slot(name.buffer()).load(relaxed) != name.bits) [[unlikely]] {
+    return false;
+  }
+  if (Descriptor& held = descriptor(name.buffer()); (held.state() & kDirty) == 0) {
+    held.set(kDirty);
+  }
+  return true;
+}
+
+// An empty Pin has the name of an empty slot, and no place.
+template <class Design>
+BUFMAP_INLINE void Pins<Design>::release(Pin& pin) noexcept {
+  const PinName name = name_of(pin);
+  Slot& slot = usual_slot(name.buffer());
+  if (!locator.is_quick() || slot.load(relaxed) != name.bits) [[unlikely]] {
+    return release_any(pin);
+  }
+  const Place places = pin.opaque[0];
+  if ((places & kInLock) != 0) {
+    if ((places & (kInLock - 1)) != 0) [[unlikely]] {
+      return release_any(pin);
+    }
+    Descriptor& held = descriptor(name.buffer());
+    pin = {};
+    held.end_change();
+    note_in_slot(slot, {});
+    held.end_exclusion(self_);
+  } else if ((places & kInSlot) != 0) {
+    // It fails if a waiter has just marked the slot. It pairs with HazardSlots::read().
+    if (std::uint64_t seen = name.bits; !slot.compare_exchange(seen, 0, detail::release, relaxed))
+        [[unlikely]] {
+      return release_any(pin);
+    }
+    pin = {};
+  } else if (is_seat(places)) [[likely]] {
+    Descriptor& held = descriptor(name.buffer());
+    pin = {};
+    slot.store(0, relaxed);
+    held.set_seat(places % kSeats, 0);
+    held.wake_drainers();
+  } else {
+    release_any(pin);
+  }
+}
+
+template <class Design>
+[[gnu::noinline]] void Pins<Design>::release_any(Pin& pin) noexcept {
+  if (pin.data != nullptr && !session_.is_inherited()) {
+    const PinRecord record = find(pin);
+    const LockMode mode = lock_mode(pin);
+    Descriptor& held = descriptor(pin.buffer);
+    end_lock(held, mode, record);
+    if (record.listed != nullptr) {
+      table_.remove(*record.listed);
+    } else if (record.place != kInSlot) {
+      note_in_slot(*record.slot, {});
+    } else {
+      set_slot(*record.slot, {});
+    }
+    if (mode == LockMode::exclusive && record.place != kInLock) {
+      held.end_exclusion(self_);
+    }
+    leave(pin.buffer, record.place, mode);
+  }
+  pin = {};
+}
+
+template <class Design>
+[[gnu::noinline]] Status Pins<Design>::make_room(std::size_t count) noexcept {
+  if (session_.is_inherited()) {
+    return Status::inherited;
+  }
+  // Only a client that is near the limit counts its slots.
+  const auto room_beside = [](std::size_t held) {
+    return BufferPool::kMaxPins - std::min(held, BufferPool::kMaxPins);
+  };
+  if (count > room_beside(table_.size() + kSlots) && count > room_beside(this->count())) {
+    return Status::too_many_pins;
+  }
+  return table_.has_room(count) ? Status::ok : table_.grow(count);
+}
 
 template <class Design>
 Status Pins<Design>::check_range(const Tag& first, std::size_t count) noexcept {
@@ -89,7 +339,7 @@ Status Pins<Design>::check_range(const Tag& first, std::size_t count) noexcept {
   if (!are_blocks(first, count)) {
     return Status::bad_range;
   }
-  return count > static_cast<std::size_t>(pool_.active()) ? Status::all_pinned : Status::ok;
+  return count > static_cast<std::size_t>(session_.pool.active()) ? Status::all_pinned : Status::ok;
 }
 
 // A flush or a drop waits for other clients, who may be waiting for the caller's content locks.
@@ -98,218 +348,246 @@ Status Pins<Design>::may_wait_for_pages() const noexcept {
   if (session_.is_inherited()) {
     return Status::inherited;
   }
-  if (locks_ != 0) {
+  if (locks_ + count_slots([](PinName name) { return name.mode() != LockMode::none; }) != 0) {
     return Status::lock_state;
   }
-  return pool_.is_abandoned() ? Status::client_died : Status::ok;
+  return session_.pool.is_abandoned() ? Status::client_died : Status::ok;
 }
 
 template <class Design>
-BUFMAP_INLINE bool Pins<Design>::try_pin_in_slot(BufferId buffer, const Key& key, LockMode mode,
-                                                 Pin& pin) noexcept {
-  Entry& descriptor = pool_.descriptor(buffer);
-  HeldPin* const held = table_.next_in_slot();
-  if (held == nullptr) [[unlikely]] {
-    return false;
+BUFMAP_INLINE Place Pins<Design>::enter_seat_or_crowd(Descriptor& descriptor,
+                                                      LockMode mode) noexcept {
+  for (Place seat = 0; Design::kNamesHolders && seat < kSeats; ++seat) {
+    if (descriptor.try_sit(seat, seat_word(mode))) [[likely]] {
+      return kFirstSeat + seat;
+    }
   }
-  if (!slots_are_active_) [[unlikely]] {
-    pool_.clients.activate(session_.slot.index());
-    slots_are_active_ = true;
+  session_.record.will_hold();
+  descriptor.add_to_crowd(crowd_counts(mode));
+  return kInCrowd;
+}
+
+// A free slot if the page is popular or has no seat left, and the flags that it needs. Otherwise
+// null.
+template <class Design>
+BUFMAP_INLINE Slot* Pins<Design>::choose_slot(BufferId buffer, Word seen, LockMode mode,
+                                              Word& flags) noexcept {
+  const Descriptor& found = descriptor(buffer);
+  const bool is_popular = (seen & kHot) != 0 || found.reads() + 1 >= hot_after_;
+  const bool heats = (seen & kWriter) == 0 && (is_popular || mode == LockMode::shared);
+  const bool is_full =
+      found.seat(0) != 0 && found.seat(1) != 0 && found.seat(2) != 0 && found.seat(3) != 0;
+  if (!Design::kNamesHolders || !(is_full || (is_popular && heats)) ||
+      (heats && hot_after_ == BufferPool::kNeverHot)) {
+    return nullptr;
   }
-  const bool reading = mode == LockMode::shared;
-  PinSlot slot(*held->slot);
-  slot.fill(buffer, reading);
-  Word seen = descriptor.state();
-  if (!admits_hot_pin(seen) || !descriptor.holds(key)) [[unlikely]] {
-    slot.empty();
-    return false;
+  flags = kSlotted | (heats ? kHot : 0);
+  for (BufferId step = 0; step < BufferId{kSlots}; ++step) {
+    if (Slot& slot = usual_slot(buffer + step); slot.load(relaxed) == 0) {
+      return &slot;
+    }
   }
-  if (const Word next = session_.replacement.on_hit(seen); next != seen) [[unlikely]] {
-    descriptor.replace(seen, next);
+  return nullptr;
+}
+
+template <class Design>
+Attempt Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept {
+  Descriptor& found = descriptor(buffer);
+  const Word bars = kBarsPins | (mode == LockMode::shared ? kWriter : 0);
+  const auto admits = [&](Word flags) {
+    return (found.state() & (kValid | flags | bars)) == (kValid | flags) && found.holds(key);
+  };
+  for (Word seen = 0, flags = 0; found.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
+    if ((seen & bars) != 0) {
+      return Attempt::locked;
+    }
+    if (Slot* const slot = choose_slot(buffer, seen, mode, flags)) {
+      if ((seen & flags) != flags && !found.replace(seen, seen | flags)) {
+        continue;
+      }
+      const PinName name = next_name(buffer, kInSlot, mode);
+      set_slot(*slot, name);
+      if (admits(flags)) {
+        pin.data = locator.page(buffer);
+        set_name(pin, name);
+        begin_lock(found, mode);
+        return Attempt::pinned;
+      }
+      set_slot(*slot, {});
+      found.wake_drainers();
+    } else if (found.crowd() % kCrowdReader >= kMostInCrowd) {
+      return Attempt::full;
+    } else if (const Place place = enter_seat_or_crowd(found, mode); admits(0)) {
+      found.set_reads(std::min(found.reads() + 1, BufferPool::kMaxHotAfter));
+      keep(buffer, place, mode, pin);
+      return Attempt::pinned;
+    } else {
+      leave(buffer, place, mode);
+    }
   }
-  record_.hits.add();
-  pin.data = pool_.page(buffer);
-  held->reads_in_slot = reading;
-  table_.add_in_slot(*held, buffer, mode, pin);
-  if (reading) {
-    ++locks_;
+  return Attempt::gone;
+}
+
+template <class Design>
+BUFMAP_INLINE Place Pins<Design>::enter_closed(BufferId buffer, LockMode mode) noexcept {
+  Descriptor& closed = descriptor(buffer);
+  if (mode == LockMode::exclusive) {
+    closed.wake_if_awaited(closed.add(self_.writer));
+    return kInLock;
+  }
+  const Place place = enter_seat_or_crowd(closed, mode);
+  closed.wake_if_awaited(closed.state());
+  return place;
+}
+
+template <class Design>
+BUFMAP_INLINE void Pins<Design>::keep(BufferId buffer, Place place, LockMode mode,
+                                      Pin& pin) noexcept {
+  pin.data = locator.page(buffer);
+  if (Slot& slot = usual_slot(buffer); slot.load(relaxed) == 0) [[likely]] {
+    const PinName name = next_name(buffer, place, mode);
+    set_name(pin, name);
+    note_in_slot(slot, name);
+  } else {
+    keep_in_table(buffer, place, mode, pin);
+  }
+  begin_lock(descriptor(buffer), mode);
+}
+
+// An exclusive holder may leave the page half changed, so if no slot shows it, it counts a hold.
+template <class Design>
+[[gnu::noinline]] void Pins<Design>::keep_in_table(BufferId buffer, Place place, LockMode mode,
+                                                   Pin& pin) noexcept {
+  set_name(pin, table_.add(buffer, mode, place));
+  locks_ += mode != LockMode::none ? 1 : 0;
+  if (mode == LockMode::exclusive) {
+    session_.record.will_hold();
+  }
+}
+
+template <class Design>
+void Pins<Design>::leave(BufferId buffer, Place place, LockMode mode) noexcept {
+  Descriptor& held = descriptor(buffer);
+  if (is_seat(place)) {
+    held.set_seat(place % kSeats, 0);
+  } else if (place == kInLock) {
+    held.end_exclusion(self_);
+  } else if (place == kInCrowd) {
+    held.add_to_crowd(-crowd_counts(mode));
+    session_.record.let_go();
+  }
+  held.wake_drainers();
+}
+
+template <class Design>
+BUFMAP_INLINE void Pins<Design>::begin_lock(Descriptor& descriptor, LockMode mode) noexcept {
+  if (mode == LockMode::exclusive) {
+    descriptor.set_reads(0);
+    descriptor.begin_change();
+    tsan::after_everyone(&descriptor);
+  } else if (mode == LockMode::shared) {
     tsan::after_writers(&descriptor);
   }
-  return true;
 }
 
 template <class Design>
-BUFMAP_INLINE bool Pins<Design>::try_count_pin(BufferId buffer, Word seen, const Key& key,
-                                               LockMode mode, Pin& pin) noexcept {
-  Entry& descriptor = pool_.descriptor(buffer);
-  const std::uint32_t reads = std::min(descriptor.reads() + 1, BufferPool::kMaxHotAfter);
-  const Word heat = reads >= pool_.hot_after && mode != LockMode::exclusive ? kHot | kSlotted : 0;
-  const Word wanted = Entry::kLockInWord && mode == LockMode::shared ? kSharer : 0;
-  record_.will_hold();
-  while ((seen & (kValid | kBarsPins | kPinsFull)) == kValid)
-    [[likely]] {
-      const Word sharer = (seen & (kWriter | kSharersFull)) == 0 ? wanted : 0;
-      if (!descriptor.replace(seen, (session_.replacement.on_hit(seen) | heat) + kPin + sharer))
-          [[unlikely]] {
-        if (descriptor.holds(key)) {
-          continue;
-        }
-        break;
-      }
-      if (!descriptor.holds(key)) [[unlikely]] {  // Another page came, and left the word the same.
-        descriptor.leave(kPin + sharer);
-        break;
-      }
-      record_.hits.add();
-      if (mode != LockMode::none) {
-        will_wait_for_lock(buffer);
-      }
-      if (mode == LockMode::exclusive && (seen & kHot) == 0 && try_exclude_cold(descriptor)) {
-        took_pin(pin, buffer, LockMode::exclusive);
-        return true;
-      }
-      descriptor.set_reads(reads);
-      took_pin(pin, buffer, sharer != 0 ? LockMode::shared : LockMode::none);
-      return true;
-    }
-  record_.let_go();
-  return false;
-}
-
-// Takes the exclusive lock of a pinned page, if it is free and no slot can hold a reader.
-template <class Design>
-BUFMAP_INLINE bool Pins<Design>::try_exclude_cold(Entry& descriptor) noexcept {
-  if (!descriptor.exclude(kAtOnce)) [[unlikely]] {
-    return false;
-  }
-  if ((descriptor.state() & kHot) != 0) [[unlikely]] {
-    descriptor.end_exclusion();
-    return false;
-  }
-  descriptor.set_reads(0);
-  descriptor.begin_change();
-  return true;
-}
-
-template <class Design>
-BUFMAP_INLINE void Pins<Design>::took_pin(Pin& pin, BufferId buffer, LockMode mode) noexcept {
-  pin.data = pool_.page(buffer);
-  table_.add_counted(buffer, mode, pin);
-  if (mode != LockMode::none) {
-    count_lock(pool_.descriptor(buffer), mode);
-  }
-}
-
-// A counted pin is one hold, whatever its lock. Under a pin in a slot, a counted lock is one.
-template <class Design>
-BUFMAP_INLINE void Pins<Design>::took_lock(Pin& pin, LockMode mode) noexcept {
-  HeldPin& entry = held(pin);
-  if (entry.slot != nullptr && !entry.reads_in_slot) {
-    record_.will_hold();
-  }
-  PinTable::set_lock(entry, mode, pin);
-  count_lock(pool_.descriptor(pin.buffer), mode);
-}
-
-template <class Design>
-BUFMAP_INLINE void Pins<Design>::count_lock(Entry& descriptor, LockMode mode) noexcept {
-  ++locks_;
-  mode == LockMode::shared ? tsan::after_writers(&descriptor) : tsan::after_everyone(&descriptor);
-}
-
-template <class Design>
-BUFMAP_INLINE void Pins<Design>::release(Pin& pin) noexcept {
-  if (pin.data == nullptr || session_.is_inherited()) [[unlikely]] {
-    pin = {};
-    return;
-  }
-  HeldPin& entry = held(pin);
-  if (entry.slot == nullptr) {
-    return release_counted(pin, entry);
-  }
-  if (entry.reads_in_slot && !tsan::running()) [[likely]] {
-    --locks_;  // Emptying the slot unlocks it too.
-    return empty_slot(pin, entry);
-  }
-  unlock_and_empty_slot(pin, entry);
-}
-
-template <class Design>
-[[gnu::noinline]] void Pins<Design>::release_counted(Pin& pin, HeldPin& entry) noexcept {
-  Entry& descriptor = pool_.descriptor(pin.buffer);
-  const LockMode mode = lock_mode(pin);
-  pin = {};
-  table_.remove_counted(entry);
-  if (mode != LockMode::none) {
-    give_up_lock(descriptor, mode, kPin);
-  } else {
-    descriptor.leave(kPin);
-  }
-  record_.let_go();
-}
-
-template <class Design>
-[[gnu::noinline]] void Pins<Design>::unlock_and_empty_slot(Pin& pin, HeldPin& entry) noexcept {
-  if (lock_mode(pin) != LockMode::none) {
-    unlock(pin);
-  }
-  empty_slot(pin, entry);
-}
-
-template <class Design>
-BUFMAP_INLINE void Pins<Design>::empty_slot(Pin& pin, HeldPin& entry) noexcept {
-  pin = {};
-  table_.remove_in_slot(entry);
-  PinSlot(*entry.slot).empty();
-}
-
-// For a lock that is not in a slot. `counted_pin` is kPin if the pin goes in the same step.
-template <class Design>
-BUFMAP_INLINE void Pins<Design>::give_up_lock(Entry& descriptor, LockMode mode,
-                                              Word counted_pin) noexcept {
-  --locks_;
-  if (mode == LockMode::shared) {
-    tsan::reader_leaves(&descriptor);
-    descriptor.unshare(counted_pin);
-  } else {
+BUFMAP_INLINE void Pins<Design>::end_lock(Descriptor& descriptor, LockMode mode,
+                                          const PinRecord& record) noexcept {
+  if (mode == LockMode::exclusive) {
     tsan::writer_publishes(&descriptor);
     descriptor.end_change();
-    descriptor.end_exclusion(counted_pin);
+  } else if (mode == LockMode::shared) {
+    tsan::reader_leaves(&descriptor);
   }
-}
-
-template <class Design>
-void Pins<Design>::unlock(Pin& pin) noexcept {
-  BUFMAP_ASSERT(lock_mode(pin) != LockMode::none && !session_.is_inherited());
-  HeldPin& entry = held(pin);
-  if (std::exchange(entry.reads_in_slot, false)) {
-    tsan::reader_leaves(&pool_.descriptor(pin.buffer));
-    PinSlot(*entry.slot).stop_reading(pin.buffer);
+  if (record.listed != nullptr && mode != LockMode::none) {
     --locks_;
-  } else {
-    give_up_lock(pool_.descriptor(pin.buffer), lock_mode(pin), 0);
-    if (entry.slot != nullptr) {
-      record_.let_go();
+    if (mode == LockMode::exclusive) {
+      session_.record.let_go();
     }
   }
-  PinTable::set_lock(entry, LockMode::none, pin);
 }
 
 template <class Design>
-BUFMAP_INLINE void Pins<Design>::mark_dirty(const Pin& pin) noexcept {
-  check(pin);
-  Descriptor& descriptor = pool_.descriptor(pin.buffer);
+BUFMAP_INLINE PinRecord Pins<Design>::find(const Pin& pin) const noexcept {
+  const PinName name = name_of(pin);
+  const auto has_name = [&](const Slot& slot) {
+    return (slot.load(relaxed) & ~PinName::kAwaited) == name.bits;
+  };
+  if (Slot& slot = usual_slot(name.buffer()); has_name(slot) && name.bits != 0) {
+    return {name.place(), &slot};
+  }
+  if (HeldPin* const listed = table_.find(name)) {
+    return {listed->place, nullptr, listed};
+  }
+  const auto slot = std::ranges::find_if(slots_, has_name);
+  if (slot == slots_.end() || name.bits == 0) [[unlikely]] {
+    fatal(
+        "the page is not one that this client holds: it was already released, is an outdated "
+        "copy, or belongs to another client");
+  }
+  return {name.place(), &*slot};
+}
+
+template <class Design>
+void Pins<Design>::change_lock(Pin& pin, LockMode mode) noexcept {
+  const PinRecord record = find(pin);
+  const LockMode old = lock_mode(pin);
+  Descriptor& held = descriptor(pin.buffer);
+  end_lock(held, old, record);
+  Place place = record.place;
+  if (place == kInLock) {
+    place = enter_seat_or_crowd(held, mode);
+  } else if (place == kInCrowd) {
+    held.add_to_crowd(crowd_counts(mode) - crowd_counts(old));
+  } else if (is_seat(place)) {
+    held.set_seat(place % kSeats, seat_word(mode));
+  }
+  const std::uint64_t bits = name_of(pin).bits;
+  if (record.listed != nullptr) {
+    const std::uint64_t ticket = bits >> PinName::kTicketShift << PinName::kTicketShift;
+    *record.listed = {PinName::of(ticket, mode, pin.buffer), {place}};
+    set_name(pin, record.listed->name);
+    locks_ += mode != LockMode::none ? 1 : 0;
+    if (mode == LockMode::exclusive) {
+      session_.record.will_hold();
+    }
+  } else {
+    const Place places = place | (mode == LockMode::exclusive ? kInLock : 0);
+    const PinName name =
+        PinName::of(PinName::ticket_of(bits >> PinName::kSerialShift, places), mode, pin.buffer);
+    set_name(pin, name);
+    place == kInSlot ? set_slot(*record.slot, name) : note_in_slot(*record.slot, name);
+  }
+  if (old == LockMode::exclusive) {
+    if (place == kInSlot && mode == LockMode::shared) {
+      held.set(kHot);  // The next writer must look in the slots.
+    }
+    held.end_exclusion(self_);
+  }
+  // A slot has lost any waiter's mark, so that waiter must look again whatever the change.
+  held.wake_drainers();
+  if (mode == LockMode::exclusive) {
+    begin_lock(held, mode);
+  }
+}
+
+template <class Design>
+void Pins<Design>::mark_dirty(const Pin& pin) noexcept {
+  static_cast<void>(find(pin));
+  Descriptor& held = descriptor(pin.buffer);
   // A hint races with writes: the copy has it, or this comes after the clearing of kDirty.
-  if (lock_mode(pin) == LockMode::shared || (descriptor.state() & kDirty) == 0) {
-    descriptor.set(kDirty);
+  if (lock_mode(pin) != LockMode::exclusive || (held.state() & kDirty) == 0) {
+    held.set(kDirty);
   }
 }
 
 template <class Design>
 void Pins<Design>::set_log_position(const Pin& pin, std::uint64_t position) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::exclusive);
-  mark_dirty(pin);
-  BufferIo& io = pool_.io[pin.buffer];
+  if (!try_dirty_quickly(pin)) {
+    mark_dirty(pin);
+  }
+  BufferIo& io = session_.pool.io[pin.buffer];
   io.newest.store(std::max(io.newest.load(relaxed), position), relaxed);
   lower_position(io.oldest, position);
 }

@@ -4,8 +4,16 @@
 #include <bufmap/pool_io.hpp>
 #include <bufmap/read_stream.hpp>
 
+#include "pool/conversion.hpp"
 #include "pool/instance.hpp"
-#include "pool/version1.hpp"
+
+// A copy that may race with a writer, and is then discarded. ThreadSanitizer does not see it.
+__attribute__((no_sanitize("thread"))) void bufmap_detail_copy_unseen(void* to, const void* from,
+                                                                      size_t size) {
+  for (size_t i = 0; i < size; ++i) {
+    static_cast<unsigned char*>(to)[i] = static_cast<const volatile unsigned char*>(from)[i];
+  }
+}
 
 namespace bufmap {
 
@@ -15,7 +23,7 @@ Result<detail::SharedPool> detail::open_pool(Memory memory) noexcept {
   if (pool.status() != Status::layout_version || !config) {
     return pool;
   }
-  const Status status = pool::convert_version1(memory, *config);
+  const Status status = pool::convert(memory, *config);
   return status == Status::ok ? SharedPool::open(memory) : status;
 }
 
@@ -37,7 +45,7 @@ Result<BufferPool> BufferPool::create(Memory memory, const Config& config) noexc
 
 Result<BufferPool> BufferPool::open(Memory memory) noexcept {
   const Result<Config> config = SharedPool::config_of(memory);
-  if (!config || SharedPool::open(memory).status() == Status::corrupt) {
+  if (!config || SharedPool::open(memory, 2).status() == Status::corrupt) {
     return config ? Status::corrupt : config.status();
   }
   return BufferPool(memory, *config);
@@ -51,7 +59,7 @@ Result<BufferPool::Client> BufferPool::attach(const Storage& storage) const noex
 
 Result<std::size_t> BufferPool::recover() const noexcept {
   const Result<SharedPool> pool = detail::open_pool(memory_);
-  return pool ? pool->recover() : pool.status();
+  return pool ? detail::pool::recover(*pool) : pool.status();
 }
 
 PoolClient& BufferPool::Page::client() const noexcept {
@@ -134,8 +142,10 @@ void BufferPool::Page::unlock() noexcept {
 }
 
 std::span<std::byte> BufferPool::Page::modify() noexcept {
-  require(LockMode::exclusive, "a page may change only under its exclusive lock");
-  client_->mark_dirty(pin_);
+  if (!client().try_dirty_quickly(pin_)) [[unlikely]] {
+    require(LockMode::exclusive, "a page may change only under its exclusive lock");
+    client_->mark_dirty(pin_);
+  }
   return {static_cast<std::byte*>(pin_.data), size_};
 }
 
@@ -150,7 +160,8 @@ void BufferPool::Page::unpin() noexcept {
 }
 
 Status BufferPool::View::read(std::size_t offset, std::span<std::byte> bytes) const noexcept {
-  return client_ != nullptr ? client_->read(view_, offset, bytes) : Status::not_cached;
+  return label_ != nullptr ? detail::pool::read_view(*label_, view_.version, data_, offset, bytes)
+                           : Status::not_cached;
 }
 
 BUFMAP_INLINE Result<BufferPool::Page> BufferPool::Client::to_page(Status status,
@@ -160,17 +171,17 @@ BUFMAP_INLINE Result<BufferPool::Page> BufferPool::Client::to_page(Status status
 
 Result<BufferPool::Page> BufferPool::Client::get(const Tag& tag) noexcept {
   Pin pin{};
-  return to_page(core_->get(tag, LockMode::none, pin), pin);
+  return to_page(core_->get<LockMode::none>(tag, pin), pin);
 }
 
 Result<BufferPool::Page> BufferPool::Client::get_shared(const Tag& tag) noexcept {
   Pin pin{};
-  return to_page(core_->get(tag, LockMode::shared, pin), pin);
+  return to_page(core_->get<LockMode::shared>(tag, pin), pin);
 }
 
 Result<BufferPool::Page> BufferPool::Client::get_exclusive(const Tag& tag) noexcept {
   Pin pin{};
-  return to_page(core_->get(tag, LockMode::exclusive, pin), pin);
+  return to_page(core_->get<LockMode::exclusive>(tag, pin), pin);
 }
 
 Status BufferPool::Client::set_ring(std::size_t buffers) noexcept {
@@ -198,11 +209,22 @@ Result<BufferPool::Page> BufferPool::Client::get_zeroed(const Tag& tag) noexcept
   return to_page(core_->get_zeroed(tag, pin), pin);
 }
 
-Result<BufferPool::View> BufferPool::Client::view(const Tag& tag) noexcept {
-  View view;
-  view.client_ = core_.get();
-  const Status status = core_->view(tag, view.view_);
-  return status == Status::ok ? Result<View>(view) : status;
+BufferPool::Client::Client(detail::Private<PoolClient> core) noexcept
+    : core_(std::move(core)), locator_(&core_->locator()) {}
+
+bufmap_page_view BufferPool::Client::look_up_view(std::uint64_t database, std::uint64_t fork,
+                                                  std::uint32_t block) noexcept {
+  bufmap_page_view view{};
+  const Status status = core_->views().look_up(detail::Key{database, fork, block}.tag(), view);
+  return status == Status::ok ? view : bufmap_page_view{0, static_cast<BufferId>(status), 0};
+}
+
+Result<BufferPool::Page> BufferPool::Client::upgrade(const View& view, LockMode mode) noexcept {
+  if (!core_->views().is_sound(view.view_) || view.label_ != &locator_->label(view.buffer())) {
+    return Status::not_cached;
+  }
+  Pin pin{};
+  return to_page(core_->views().upgrade(view.view_, mode, pin), pin);
 }
 
 namespace {

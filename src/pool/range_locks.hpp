@@ -53,24 +53,16 @@ class RangeLocks {
     return status;
   }
 
-  // For a loader that has mapped `tag`. If it is true, the loader unmaps it and calls await_drop().
-  Result<bool> bars(const Tag& tag) const noexcept {
-    fence(seq_cst);  // Pairs with the fence in await_turn().
+  // For a loader that has mapped `tag`. After kLookAgain, it unmaps that and calls await_drop().
+  BUFMAP_INLINE static Status admit(Session<Design>& session, const Tag& tag) noexcept {
+    fence_after_modify();  // The insert was one. Pairs with the fence in await_turn().
     // Pairs with the release in update_barrier().
-    if (const std::uint64_t bits = queue_.barred.load(acquire);
-        bits == 0 || (bits & barrier_bit(tag)) == 0) [[likely]] {
-      return false;
-    }
-    if (const Status status = lock_mutex(); status != Status::ok) {
-      return status;
-    }
-    const bool barred = dropper_of(tag) != nullptr;
-    queue_.mutex.unlock();
-    return barred;
+    const std::uint64_t bits = session.pool.control->io.ranges.barred.load(acquire);
+    return bits == 0 ? Status::ok : admit_beside_drops(session, bits, tag);
   }
 
   // Returns once no drop bars `tag`.
-  Status await_drop(const Tag& tag) const noexcept {
+  [[gnu::noinline]] Status await_drop(const Tag& tag) const noexcept {
     if ((queue_.barred.load(relaxed) & barrier_bit(tag)) == 0) {
       return Status::ok;
     }
@@ -81,7 +73,20 @@ class RangeLocks {
   using State = RangeRequest::State;
 
   static std::uint64_t barrier_bit(const Tag& tag) noexcept {
-    return std::uint64_t{1} << relation_hash(tag) % 64;
+    return std::uint64_t{1} << (Position::of_relation(tag) >> 26);
+  }
+  [[gnu::noinline]] static Status admit_beside_drops(Session<Design>& session, std::uint64_t bits,
+                                                     const Tag& tag) noexcept {
+    if ((bits & barrier_bit(tag)) == 0) {
+      return Status::ok;
+    }
+    const RangeLocks locks(session);
+    if (const Status status = locks.lock_mutex(); status != Status::ok) {
+      return status;
+    }
+    const bool barred = locks.dropper_of(tag) != nullptr;
+    locks.queue_.mutex.unlock();
+    return barred ? kLookAgain : Status::ok;
   }
   static bool share_a_fork(const RangeRequest& a, const RangeRequest& b) noexcept {
     const auto covers = [](const RangeRequest& wide, Tag tag) {
@@ -133,7 +138,7 @@ class RangeLocks {
       }
       return last;
     });
-    fence(seq_cst);  // Pairs with the fence in bars().
+    fence(seq_cst);  // Pairs with the fence in admit().
     return status;
   }
 

@@ -74,7 +74,6 @@ ReadLimits ReadAhead<Design>::limits() const noexcept {
 // is made at once if it `is_due`, and otherwise not at all.
 template <class Design>
 std::uint32_t ReadAhead<Design>::start(const Tag& first, std::uint32_t most, bool is_due) noexcept {
-  const Holding holding(session_.record);
   const bool may_queue = reads_.try_reserve(most);
   if (!may_queue) {
     if (!is_due) {
@@ -99,25 +98,26 @@ void ReadAhead<Design>::gather(const Tag& first, std::uint32_t most, JoinedRead&
   std::uint32_t claimed = 0;
   for (; claimed < most && !is_mapped(read.tag(claimed)); ++claimed) {
     const Key key = Key::of(read.tag(claimed));
-    const Result<BufferId> victim = evictor_.claim_victim(key, Effort::policy_only);
-    if (!victim || *victim == BUFMAP_NONE) {
+    const BufferId victim = evictor_.claim_victim(read.tag(claimed), Effort::policy_only);
+    if (victim < 0) {
       break;
     }
     if (claimed + 1 < most) {
       // Clients that wait for the evicted page must not sleep through the next victims' writes.
-      pool_.descriptor(*victim).set_key(key);
-      pool_.descriptor(*victim).advance_claim(kClaimed, 0);
+      pool_.descriptor(victim).set_key(key);
+      pool_.descriptor(victim).change(~Word{0});
     }
-    read.buffers[claimed] = *victim;
-    read.pages[claimed] = pool_.page(*victim);
+    read.buffers[claimed] = victim;
+    read.pages[claimed] = pool_.page(victim);
   }
   read.count = 0;
   for (std::uint32_t i = 0; i < claimed; ++i) {
     if (read.count != i) {
       frames_.free_buffer(read.buffers[i]);
-    } else if (const Result<bool> mapped = frames_.map_tag(read.buffers[i], read.tag(i));
-               mapped.ok()) {
-      read.count += *mapped ? 1U : 0U;
+    } else if (const Tag tag = read.tag(i);
+               frames_.map_tag(read.buffers[i], tag, pool_.hash(Key::of(tag))) == Status::ok) {
+      pool_.descriptor(read.buffers[read.count++])
+          .change(~(kWritten | kHot | kSlotted), session_.self.writer);
     }
   }
 }

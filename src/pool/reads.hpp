@@ -2,9 +2,9 @@
 //
 // A queued read outlasts the call that started it, and its owner may then wait for a lock, or never
 // call again. So its buffers are not closed, which would make others wait, but in one of two states
-// that have the owner's pin and no page:
-//   ahead    kReadAhead   the tag maps to the buffer
-//   revoked  no flag      another client wanted the tag, and erased the mapping
+// that have kQueued, the owner's kWriter as its pin, and no page:
+//   ahead    kReadAhead     the tag maps to the buffer
+//   revoked  no other flag  another client wanted the tag, and erased the mapping
 //
 //   closed -> ahead -> closed by the owner -> open, or free if the read failed
 //                   -> closed by another   -> revoked -> free
@@ -28,9 +28,9 @@
 
 namespace bufmap::detail::pool {
 
-inline bool claim_read_ahead(Descriptor& descriptor) noexcept {
+inline bool claim_read_ahead(Descriptor& descriptor, const Signature& self) noexcept {
   for (Word seen = descriptor.state(); (seen & kReadAhead) != 0;) {
-    if (descriptor.replace(seen, (seen & ~kReadAhead) | kClaimed)) {
+    if (descriptor.replace(seen, (seen & ~kReadAhead) | kClaimed | self.claimer)) {
       return true;
     }
   }
@@ -94,12 +94,14 @@ bool Reads<Design>::try_reserve(std::uint32_t most) noexcept {
 
 template <class Design>
 bool Reads<Design>::try_queue(const JoinedRead& read, std::uint32_t reserved) noexcept {
+  for (const BufferId buffer : std::span(read.buffers, read.count)) {
+    pool_.descriptor(buffer).set(kQueued);  // Should this client die, the read may have started.
+  }
   const bool queued = read.count != 0 && queue_.start(session_.storage.extensions(), read);
   if (const std::uint32_t used = queued ? read.count : 0; used != reserved) {
     pool_.control->reading_ahead.fetch_sub(reserved - used, relaxed);
   }
   if (queued) {
-    session_.record.will_hold();
     for (const BufferId buffer : std::span(read.buffers, read.count)) {
       pool_.descriptor(buffer).end_claim(~Word{0}, kReadAhead);
     }
@@ -111,7 +113,7 @@ bool Reads<Design>::try_queue(const JoinedRead& read, std::uint32_t reserved) no
 template <class Design>
 void Reads<Design>::read_now(const JoinedRead& read) noexcept {
   for (const BufferId buffer : std::span(read.buffers, read.count)) {
-    pool_.descriptor(buffer).leave(kPin);
+    pool_.descriptor(buffer).change(~(kExclusion | kQueued));
   }
   const UsableExtensions& extensions = session_.storage.extensions();
   const bool joins = read.count > 1 && extensions.read_pages != nullptr;
@@ -131,7 +133,8 @@ void Reads<Design>::end_read(BufferId buffer, bool succeeded) noexcept {
       succeeded && session_.hooks.verify(descriptor.key().tag(), pool_.page(buffer)) == Status::ok;
   tsan::writer_publishes(&descriptor);
   if (is_sound) {
-    descriptor.open(~(kPins | kPolicyBits), Replacement::admitted(true));
+    descriptor.set_usage(Replacement::admitted(true));
+    descriptor.open();
   } else {
     frames_.abandon_load(buffer);
   }
@@ -144,17 +147,16 @@ void Reads<Design>::complete(ReadQueue::Ticket ticket) noexcept {
   const JoinedRead& read = queue_.release(ticket);
   for (const BufferId buffer : std::span(read.buffers, read.count)) {
     Descriptor& descriptor = pool_.descriptor(buffer);
-    if (claim_read_ahead(descriptor)) {
+    if (claim_read_ahead(descriptor, session_.self)) {
       session_.replacement.arrived(buffer);
       end_read(buffer, succeeded);
     } else {
       tsan::writer_publishes(&descriptor);
-      descriptor.leave(kPin);
+      descriptor.change(~(kExclusion | kQueued));
       session_.replacement.freed(buffer);
     }
   }
   pool_.control->reading_ahead.fetch_sub(read.count, relaxed);
-  session_.record.let_go();
 }
 
 template <class Design>
@@ -187,10 +189,9 @@ void Reads<Design>::end_read_ahead(BufferId buffer, const Key& key) noexcept {
     return;
   }
   complete_reads_of(key.tag());
-  const Holding holding(session_.record);
-  if (claim_read_ahead(descriptor)) {
-    session_.map.erase(descriptor.key().tag());
-    descriptor.end_claim(kPins, 0);
+  if (claim_read_ahead(descriptor, session_.self)) {
+    frames_.unmap(buffer);
+    descriptor.end_claim(kExclusion | kQueued, 0);
     session_.replacement.freed(buffer);  // The owner may have left meanwhile.
   }
 }

@@ -40,39 +40,29 @@ namespace bufmap::detail::pool {
 // One for each client. `Pool` is Shared<Design>.
 class Replacement {
  public:
-  // The size of its shared area: at most 1,024 bytes and 16 for each buffer. Layout 2 set aside
-  // more than it needs, and what follows the area in a stored pool must stay in place.
-  static constexpr std::size_t bytes(std::size_t buffers) noexcept {
-    const Area area(buffers);
-    return align_up(area.lanes + Lane::count_for(buffers) * 272, kLineBytes) +
-           (buffers * 23 / 64 + 1) * 32;
-  }
+  // The size of its shared area: at most 768 bytes and 12 for each buffer.
+  static constexpr std::size_t bytes(std::size_t buffers) noexcept { return Area(buffers).end; }
 
   template <class Pool>
   Replacement(const Pool& pool, ClientRecord& record) noexcept
       : Replacement(pool.replacement, pool.config.buffers, Area(pool.config.buffers), record) {}
 
-  // The state word after a hit. The count saturates, so the hits of a hot page seldom change it.
-  BUFMAP_INLINE Word on_hit(Word seen) const noexcept {
-    return seen + ((seen & kPolicyBits) < most_usage_ ? kPolicyUnit : 0);
+  // A hit adds one to a usage count that is below this.
+  std::uint8_t most_usage() const noexcept { return has_ring() ? Usage::kOnce : Usage::kAgain; }
+
+  static bool was_reused(const Descriptor& descriptor) noexcept {
+    return Usage::of(descriptor) > Usage::kOnce;
   }
 
-  static bool was_reused(Word seen) noexcept {
-    return (seen & kPolicyBits) > Usage::kOnce * kPolicyUnit;
-  }
-
-  // The policy bits of a page that has just been loaded. One that was read `ahead` is yet to have
+  // The usage count of a page that has just been loaded. One that was read `ahead` is yet to have
   // its first use.
-  static Word admitted(bool ahead = false) noexcept {
-    return ahead ? 0 : Usage::kOnce * kPolicyUnit;
-  }
+  static unsigned admitted(bool ahead = false) noexcept { return ahead ? 0 : Usage::kOnce; }
 
   // Offers buffers to `bool try_evict(buffer, state)` until it takes one, which is returned, for
   // the page with `hash`. After a bounded number of steps the result is BUFMAP_NONE. A buffer that
   // was taken keeps its old key. `ahead` says that nobody waits for the page yet.
   template <class Pool, class TryEvict>
-  BufferId choose(const Pool& pool, std::uint64_t hash, TryEvict try_evict,
-                  bool ahead = false) noexcept {
+  BufferId choose(const Pool& pool, std::uint64_t hash, TryEvict try_evict, bool ahead) noexcept {
     refresh(pool);
     if (has_ring()) [[unlikely]] {
       return choose_with_ring(pool, hash, try_evict, ahead);
@@ -85,6 +75,9 @@ class Replacement {
     last_.buffer = std::max(victim, 0);
     return victim;
   }
+
+  // Of the page in the buffer that choose() last returned, if that had one.
+  std::uint64_t victim_hash() const noexcept { return victim_hash_; }
 
   bool may_have_free_buffers() const noexcept { return !free_.is_empty(); }
 
@@ -127,7 +120,7 @@ class Replacement {
   // True means that these calls have been round all the lanes since the last tick. Until the next,
   // each lane loses about one page.
   template <class Pool, class Visit>
-  bool for_each_next_victim(const Pool& pool, Visit visit, std::size_t budget = SIZE_MAX) noexcept {
+  bool for_each_next_victim(const Pool& pool, Visit visit, std::size_t budget) noexcept {
     refresh(pool);
     const std::size_t lanes = size_.lanes;
     const Tick now = tuning_.exact_time();
@@ -138,8 +131,8 @@ class Replacement {
     const auto show = [&](BufferId buffer) {
       const Descriptor& descriptor = pool.descriptor(buffer);
       const Word seen = descriptor.state();
-      const bool is_next =
-          has_page(seen) && !is_in_use(seen) && Usage::of(descriptor) < Usage::kAgain;
+      const bool is_next = has_page(seen) && !is_in_use(seen) && !descriptor.is_held() &&
+                           Usage::of(descriptor) < Usage::kAgain;
       goes_on = goes_on && (!is_next || visit(buffer, seen));
       return is_next;
     };
@@ -166,7 +159,6 @@ class Replacement {
       }
     }
     ring_ = std::move(ring);
-    most_usage_ = (buffers != 0 ? Usage::kOnce : Usage::kAgain) * kPolicyUnit;
     return Status::ok;
   }
   bool has_ring() const noexcept { return ring_.size() != 0; }
@@ -297,6 +289,7 @@ class Replacement {
                                                 Usage::of(descriptor) < Usage::kAgain &&
                                                 try_evict(load.buffer, seen)) {
         victim = load.buffer;
+        victim_hash_ = pool.hash(descriptor.key());
         join(victim, Queue::probation);
       }
     }
@@ -383,22 +376,20 @@ class Replacement {
   // If try_evict() takes the buffer, its old page leaves a ghost, and it joins its queue.
   template <class Pool, class TryEvict>
   BUFMAP_INLINE bool offer(const LaneQueues<Pool>& queues, Candidate candidate,
-                           TryEvict& try_evict) const noexcept {
+                           TryEvict& try_evict) noexcept {
     const BufferId buffer = queues.buffer(candidate.offset);
     const Descriptor& descriptor = queues.pool.descriptor(buffer);
     const Word seen = descriptor.state();
-    const std::uint64_t hash = queues.pool.hash(descriptor.key());
-    GhostPair& ghosts = ghosts_of(hash);
-    prefetch_for_write(&ghosts);  // Its miss overlaps that of the table's erase.
     if (is_in_use(seen) || !try_evict(buffer, seen)) [[unlikely]] {
       return false;
     }
     if (has_page(seen)) [[likely]] {
+      const std::uint64_t hash = victim_hash_ = queues.pool.hash(descriptor.key());
       Mark mark = queues.lane.mark(candidate.offset);
       if (candidate.from == Queue::main && !mark.is_within(Ghost::kOldest, tuning_.now())) {
         mark = Mark(Queue::main, tuning_.now() - Ghost::kOldest);
       }
-      ghosts.add(Ghost(hash, mark, tuning_.clock(candidate.from)));
+      ghosts_of(hash).add(Ghost(hash, mark, tuning_.clock(candidate.from)));
     }
     queues.admit(candidate);
     return true;
@@ -407,7 +398,7 @@ class Replacement {
   // For a miss whose first candidate would not do. The new page joins probation.
   template <class Pool, class TryEvict>
   [[gnu::noinline]] BufferId search(const Pool& pool, std::size_t first, TryEvict try_evict,
-                                    bool ahead) const noexcept {
+                                    bool ahead) noexcept {
     BufferId victim = BUFMAP_NONE;
     for (std::size_t step = 0; step < std::min(size_.lanes, kMostLanes) && victim == BUFMAP_NONE;
          ++step) {
@@ -418,8 +409,7 @@ class Replacement {
 
   // Tries all of probation, and then the main queue, under rule 5.
   template <class Pool, class TryEvict>
-  BufferId search_lane(const LaneQueues<Pool>& queues, TryEvict& try_evict,
-                       bool ahead) const noexcept {
+  BufferId search_lane(const LaneQueues<Pool>& queues, TryEvict& try_evict, bool ahead) noexcept {
     const unsigned length = queues.lane.probation().length();
     const bool may_grow = length < queues.scaled(kMostAwaited);
     bool met_awaited = false;
@@ -448,7 +438,6 @@ class Replacement {
     return BUFMAP_NONE;
   }
 
-  Word most_usage_ = Usage::kAgain * kPolicyUnit;
   Tuning tuning_;
   Size size_{};
   Lane* lanes_;
@@ -456,6 +445,7 @@ class Replacement {
   FreeBuffers free_;
   ClientRecord* record_;
   BufferId spare_ = BUFMAP_NONE;
+  std::uint64_t victim_hash_ = 0;
   Load last_{};
   Tick last_tick_ = 0;
   PrivateArray<Load> ring_;

@@ -29,7 +29,7 @@ Status evict_retired(PoolClient& client, BufferId buffer) {
     }
     FirstError failure;
     if (const Word seen = descriptor.state();
-        (seen & (kPins | kClaimed | kWriting)) == 0 &&
+        (seen & (kWriter | kClaimed | kWriting)) == 0 && !descriptor.is_held() &&
         client.evictor().try_evict(buffer, seen, 0, failure)) {
       descriptor.make_free();
       return Status::ok;
@@ -40,7 +40,7 @@ Status evict_retired(PoolClient& client, BufferId buffer) {
     if (!backoff) {
       backoff.emplace(kLongestWaitForPins);
     } else if (!backoff->sleep()) {
-      if (const Status status = client.session().pool.recover_after(Status::page_pinned);
+      if (const Status status = recover_after(client.session().pool, Status::page_pinned);
           status != Status::ok) {
         return status;
       }
@@ -59,7 +59,7 @@ Status shrink(PoolClient& client, BufferId from, BufferId to) {
     descriptor.set(kRetired);
     result.note(evict_retired(client, kept - 1));
     if (result.any()) {
-      descriptor.clear_and_wake(kRetired);
+      descriptor.change(~kRetired);
       pool.set_active(kept);
       break;
     }
@@ -99,8 +99,7 @@ Status resize_pool(PoolClient& client, std::size_t buffers) noexcept {
   if (shared.is_abandoned()) {
     return Status::client_died;
   }
-  const pool::Holding holding(client.session().record);
-  CompactLock& resizing = shared.control->resizing;
+  pool::SignedLock& resizing = shared.control->resizing;
   Status status = client.session().await_lock(resizing);
   if (status != Status::ok) {
     return status;
@@ -108,9 +107,9 @@ Status resize_pool(PoolClient& client, std::size_t buffers) noexcept {
   const BufferId from = shared.active(), to = static_cast<BufferId>(buffers);
   status = to < from ? pool::shrink(client, from, to) : pool::grow(client, from, to);
   // The preferred buffers depend on the size, so every page gets another chance to move.
-  if (const BufferId active = shared.active(); active != from && shared.predicts()) {
+  if (const BufferId active = shared.active(); active != from) {
     for (BufferId buffer = 0; buffer < active; ++buffer) {
-      shared.descriptor(buffer).clear(pool::kSettled);
+      shared.descriptor(buffer).set_hits_to_move(shared.move_after);
     }
   }
   resizing.unlock();

@@ -10,10 +10,14 @@
 
 #include "pool/hooks.hpp"
 #include "pool/lifeline.hpp"
-#include "pool/shared.hpp"
+#include "pool/recovery.hpp"
 #include "storage/bound_storage.hpp"
 
 namespace bufmap::detail::pool {
+
+// An internal result: another client came between, and the caller looks its tag up again. No
+// storage can give it, since storage_status() lets only errors through.
+inline constexpr Status kLookAgain{1};
 
 // The first of several errors, with its errno.
 class FirstError {
@@ -36,26 +40,42 @@ class FirstError {
 };
 
 template <class Design>
+Result<ClientSlot> claim_slot(const Shared<Design>& pool) noexcept {
+  Result<ClientSlot> slot = pool.clients.claim([&] { return recover_clients(pool); });
+  fence(release);  // Whoever sees the new client's holds, in recovery, sees it own the slot.
+  return slot;
+}
+
+template <class Design>
 class Session {
  public:
   using Pool = Shared<Design>;
-  using Map = typename Pool::Map;
 
   static Result<Session> attach(const Pool& pool, const Storage& storage) noexcept;
 
+  Session(Session&&) noexcept = default;
+  ~Session() {
+    if (slot.is_ours()) {
+      map.leave();
+    }
+  }
+
   // In a forked child the pins and locks are still the parent's, so every call checks this.
   BUFMAP_INLINE bool is_inherited() const noexcept { return slot.is_inherited(); }
+  BUFMAP_INLINE auto& descriptor(BufferId buffer) const noexcept { return pool.descriptor(buffer); }
 
-  // Flattened, since a call would return the optional through memory and stall the load of it.
-  [[gnu::flatten]] BufferId lookup(const Tag& tag) noexcept {
-    return map.lookup(tag).value_or(BUFMAP_NONE);
+  [[gnu::noinline]] BufferId lookup(const Tag& tag) noexcept {
+    const Key key = Key::of(tag);
+    return map.lookup(key, pool.hash(key));
   }
 
   // Calls `bool attempt(Instant until)` until it is true. Fails with timed_out or client_died.
   template <class Attempt>
   Status wait(Instant deadline, Attempt attempt) noexcept;
-  Status await_lock(CompactLock& lock) noexcept {
-    return wait(kNever, [&](Instant until) { return lock.lock(until); });
+  Status await_lock(SignedLock& lock) noexcept {
+    return lock.lock(self, kAtOnce)
+               ? Status::ok
+               : wait(kNever, [&](Instant until) { return lock.lock(self, until); });
   }
   // Waits for another client's claim or write, until `bool done(Word)` holds.
   template <class Done>
@@ -66,17 +86,17 @@ class Session {
 
   const Pool pool;
   ClientSlot slot;
-  typename Map::Client map;
+  typename Design::MapClient map{pool.map, slot.index()};
   ClientRecord& record = pool.records[slot.index()];
+  const Signature self{slot.index()};
   Replacement replacement{pool, record};
   BoundStorage storage;
   Hooks hooks{pool.control->io.hooks};
   Lifeline lifeline;
 
  private:
-  Session(const Pool& shared, ClientSlot claimed, typename Map::Client table,
-          BoundStorage bound) noexcept
-      : pool(shared), slot(std::move(claimed)), map(std::move(table)), storage(std::move(bound)) {}
+  Session(const Pool& shared, ClientSlot claimed, BoundStorage bound) noexcept
+      : pool(shared), slot(std::move(claimed)), storage(std::move(bound)) {}
 
   Instant next_recovery_ = kAtOnce;  // For waits that are shorter than a DeathWatch's period.
 };
@@ -88,15 +108,11 @@ Result<Session<Design>> Session<Design>::attach(const Pool& pool, const Storage&
   if (!bound) {
     return bound.status();
   }
-  Result<ClientSlot> slot = pool.claim_client();
+  Result<ClientSlot> slot = claim_slot(pool);
   if (!slot) {
     return slot.status();
   }
-  Result<typename Map::Client> map = pool.map.attach();
-  if (!map) {
-    return map.status();
-  }
-  Session session(pool, std::move(*slot), std::move(*map), std::move(*bound));
+  Session session(pool, std::move(*slot), std::move(*bound));
   return session.lifeline.is_cut() ? Status::out_of_memory : Result<Session>(std::move(session));
 }
 
@@ -111,7 +127,7 @@ Status Session<Design>::wait(Instant deadline, Attempt attempt) noexcept {
     }
     if (!pool.is_abandoned() && (deadline == kNever || has_passed(next_recovery_))) {
       next_recovery_ = os::now() + DeathWatch::kPeriod;
-      static_cast<void>(pool.recover());
+      static_cast<void>(recover(pool));
     }
     if (pool.is_abandoned()) {
       return Status::client_died;

@@ -1,10 +1,15 @@
 // A pool's shared memory: sizing, creating and opening it, and what needs no client.
 //
-// A Design names the mapping, which has the interface of bufmap::Table, and the descriptor, which
-// has that of LockableDescriptor. The benchmarks run the same code over PostgreSQL's designs.
+// The benchmarks run the same code over PostgreSQL's designs, so a Design says what the parts are:
+//   Map            the mapping, which has the interface of BareTable
+//   MapClient      has that of BareClient
+//   Descriptor     pool::Descriptor, or a class that is derived from it
+//   kHasHints      whether a get guesses its buffer, or always asks the mapping
+//   kNamesHolders  whether pins take seats and slots, or are all counted
 #pragma once
 
 #include <bufmap/detail/os/stamp.hpp>
+#include <bufmap/detail/pool/locator.hpp>
 #include <bufmap/detail/sync/hazard_slots.hpp>
 #include <bufmap/pool.hpp>
 
@@ -14,28 +19,10 @@
 #include <limits>
 #include <numeric>
 
-#include "pool/content_lock.hpp"
-#include "pool/hot_pins.hpp"
+#include "pool/holders.hpp"
 #include "pool/layout.hpp"
 
 namespace bufmap::detail::pool {
-
-// A count of reads that no page reaches.
-inline constexpr std::uint32_t kNoCount = std::numeric_limits<std::uint32_t>::max();
-
-// The two buffers where a get looks first, which may be the same. See placement.hpp.
-struct Choices {
-  BUFMAP_INLINE BufferId first() const noexcept {
-    return buffer_at(hash({key.database, key.fork, 0}, salt) + key.block * block_stride);
-  }
-  BUFMAP_INLINE BufferId second() const noexcept { return buffer_at(hash(key, salt)); }
-  BUFMAP_INLINE BufferId buffer_at(std::uint64_t fraction) const noexcept {
-    return static_cast<BufferId>(Wide{fraction} * buffers >> 64);
-  }
-
-  Key key;
-  std::uint64_t salt, block_stride, buffers;
-};
 
 // Where this process sees the parts of a pool. Sizes are private copies, checked once at opening.
 template <class Design>
@@ -43,12 +30,11 @@ class Shared {
  public:
   using Config = pool::Config;
   using Map = typename Design::Map;
-  using Entry = typename Design::Descriptor;
+  using Descriptor = typename Design::Descriptor;
 
-  // In a smaller pool, pages seldom stay long enough to repay a move.
-  static constexpr std::size_t kFewestPredicted = 1024;
-  // A move costs about as much as a miss that needs no I/O.
-  static constexpr std::uint32_t kMoveAfter = 3;
+  // placement.hpp gives the reasons for these.
+  static constexpr std::size_t kFewestPredicted = 32768;
+  static constexpr std::uint64_t kPredictionPause = 512, kEndlessPause = std::uint64_t{1} << 62;
 
   static Result<Version1Layout> outline(const Config& config) noexcept {
     const Result<std::size_t> map_bytes = Map::bytes(map_config(config));  // It checks the counts.
@@ -61,11 +47,12 @@ class Shared {
     if (config.hot_after > BufferPool::kMaxHotAfter && config.hot_after != BufferPool::kNeverHot) {
       return Status::bad_option;
     }
-    return Version1Layout(config, *map_bytes, sizeof(Entry) + kLineBytes / 2);
+    return Version1Layout(config, *map_bytes, sizeof(Descriptor) + kLineBytes / 2);
   }
   // `config` is valid.
   static Layout plan(const Config& config, std::size_t pages_shift) noexcept {
-    return {config, *outline(config), sizeof(Entry), *Map::bytes(map_config(config)), pages_shift};
+    return {config, *outline(config), sizeof(Descriptor), *Map::bytes(map_config(config)),
+            pages_shift};
   }
 
   static Result<std::size_t> bytes(const Config& config) noexcept {
@@ -96,8 +83,7 @@ class Shared {
   // Builds all that follows the descriptors, but for the pages.
   static Result<Shared> build(Memory memory, const Config& config, const Layout& layout) noexcept {
     std::memset(&memory[layout.io], 0, layout.map - layout.io);
-    std::memset(&memory[layout.replacement], 0, layout.replacement_bytes);
-    std::memset(&memory[layout.control], 0, sizeof(Control));
+    clear_gaps(memory, layout);
     const Result<Map> table =
         Map::create(memory.subspan(layout.map, layout.map_bytes), map_config(config));
     if (!table) {
@@ -108,11 +94,18 @@ class Shared {
     return pool;
   }
 
-  // The configuration of a pool in either version.
+  static void clear_gaps(Memory memory, const Layout& layout) noexcept {
+    for (const Layout::Gap gap : layout.gaps) {
+      std::ranges::fill(memory.subspan(gap.begin, gap.size()), std::byte{0});
+    }
+  }
+
+  // The configuration of a pool in any version. They are tried upward, as a conversion goes.
   static Result<Config> config_of(Memory memory) noexcept {
-    Result<Header*> found = open_header<Header>(memory, {kFormat.magic, 1});
-    if (found.status() == Status::layout_version) {
-      found = open_header<Header>(memory, kFormat);
+    Result<Header*> found = Status::layout_version;
+    for (std::uint32_t version = 1;
+         version <= kFormat.version && found.status() == Status::layout_version; ++version) {
+      found = open_header<Header>(memory, {kFormat.magic, version});
     }
     if (!found) {
       return found.status();
@@ -127,15 +120,15 @@ class Shared {
     return memory.size() < sizes->end ? Result<Config>(Status::short_memory) : stored.config();
   }
 
-  // A pool that is not yet converted gives Status::layout_version: see version1.hpp.
-  static Result<Shared> open(Memory memory) noexcept {
+  // A pool whose form is older than `oldest` gives Status::layout_version: see conversion.hpp. That
+  // of version 2 will do for an observer, since only the holders and the gaps have changed.
+  static Result<Shared> open(Memory memory, std::uint32_t oldest = kFormat.version) noexcept {
     const Result<Config> config = config_of(memory);
     if (!config) {
       return config.status();
     }
     const Header& found = *reinterpret_cast<const Header*>(memory.data());
-    // The load pairs with the release in Conversion::advance().
-    if (!found.is_version2() || found.conversion_step.load(acquire) != 0) {
+    if (found.form() < oldest) {
       return Status::layout_version;
     }
     const Layout layout = plan(*config, found.pages_shift);
@@ -143,7 +136,7 @@ class Shared {
     return table ? Result<Shared>(Shared(memory, *config, layout, *table)) : Status::corrupt;
   }
 
-  BUFMAP_INLINE Entry& descriptor(BufferId buffer) const noexcept {
+  BUFMAP_INLINE Descriptor& descriptor(BufferId buffer) const noexcept {
     return descriptors[static_cast<std::uint32_t>(buffer)];
   }
   BUFMAP_INLINE std::byte* page(BufferId buffer) const noexcept {
@@ -152,8 +145,8 @@ class Shared {
   BUFMAP_INLINE bool has(BufferId buffer) const noexcept {
     return static_cast<std::uint32_t>(buffer) < static_cast<std::uint32_t>(buffers);
   }
-  Extent& extent(const Tag& tag) const noexcept {
-    return io[(relation_hash(tag) >> 32) * config.buffers >> 32].extent;
+  BUFMAP_INLINE Extent& extent(const Tag& tag) const noexcept {
+    return extents_[Position::of_relation(tag) * extents_.size() >> 32];
   }
   // How many buffers are in service: at least one, even in damaged memory.
   BUFMAP_INLINE BufferId active() const noexcept {
@@ -175,48 +168,32 @@ class Shared {
     header->block_stride.store(whole / size * stride + whole % size * stride / size, relaxed);
     header->active.store(static_cast<std::uint32_t>(count), relaxed);
   }
-  BUFMAP_INLINE Choices choices(const Key& key) const noexcept {
-    return {key, salt_, header->block_stride.load(relaxed), static_cast<std::uint32_t>(active())};
-  }
-  bool is_preferred(BufferId buffer, const Key& key) const noexcept {
-    const Choices preferred = choices(key);
-    return buffer == preferred.first() || buffer == preferred.second();
+  bool predicts() const noexcept { return prediction_pause != kEndlessPause; }
+  Homes homes(const Key& key) const noexcept {
+    return {key.tag(), header->block_stride.load(relaxed), static_cast<std::uint32_t>(active())};
   }
   // It equals the table's hash.
   BUFMAP_INLINE std::uint64_t hash(const Key& key) const noexcept {
     return detail::hash(key, salt_);
   }
-  BUFMAP_INLINE bool predicts() const noexcept { return move_after != kNoCount; }
-
-  Result<ClientSlot> claim_client() const noexcept {
-    Result<ClientSlot> client = clients.claim([&] { return recover_clients(); });
-    fence(release);  // Whoever sees the new client's holds, in recovery, sees it own the slot.
-    return client;
+  Locator locator(ClientRecord& record, std::uint8_t most_usage) const noexcept {
+    constexpr std::uint64_t kNoGeneration = ~std::uint64_t{0};
+    const ProcessState& process = process_state();
+    const std::uint64_t quick = tsan::running() ? kNoGeneration : process.generation.load(relaxed);
+    return {.process = &process,
+            .quick_generation = quick,
+            .small_generation = predicts() ? kNoGeneration : quick,
+            .hints = hints,
+            .descriptors = reinterpret_cast<std::byte*>(descriptors),
+            .pages = pages,
+            .page_size = config.page_size,
+            .hits = &record.hits.word(),
+            .predicts_from = predicts() ? 0 : kEndlessPause,
+            .most_usage = most_usage,
+            .block_stride = &header->block_stride,
+            .active = &header->active};
   }
 
-  Result<std::size_t> recover() const noexcept {
-    const std::size_t count = recover_clients();
-    map.recover();
-    return is_abandoned() ? Result<std::size_t>(Status::client_died) : count;
-  }
-  // For a caller whom a pin has defeated with `failure`. The pin may be a dead client's, so if any
-  // is recovered the result is Status::ok, and the caller tries again.
-  Status recover_after(Status failure) const noexcept {
-    const Result<std::size_t> recovered = recover();
-    return recovered && *recovered == 0 ? failure : recovered.status();
-  }
-  // Idle clients cost it no system call.
-  void recover_if_a_holder_died() const noexcept {
-    const ProcessId self = os::current_process(header);
-    for (std::uint32_t client = 0; client < clients.count(); ++client) {
-      const ProcessId holder =
-          records[client].holds.get() != 0 ? clients.owner(client).holder() : self;
-      if (holder != self && holder != ProcessId::none && os::is_dead(holder, header)) {
-        static_cast<void>(recover());
-        return;
-      }
-    }
-  }
   // Whether recovery has found a death that it could not repair.
   bool is_abandoned() const noexcept { return header->abandoned.load(relaxed) != 0; }
 
@@ -234,7 +211,44 @@ class Shared {
       sum.lock_waits += record.lock_waits.get();
       sum.io_waits += record.io_waits.get();
     }
+    sum.abandoned = is_abandoned();
     return sum;
+  }
+
+  // These two show an observer the holders. It sees none in a pool that is not yet converted.
+  struct HolderCount {
+    std::uint32_t pins, readers;
+  };
+  HolderCount count_holders(BufferId buffer) const noexcept {
+    if (header->form() != kFormat.version) {
+      return {};
+    }
+    const Descriptor& held = descriptor(buffer);
+    const std::uint64_t crowd = held.crowd();
+    HolderCount count{static_cast<std::uint32_t>(crowd),
+                      static_cast<std::uint32_t>(crowd / kCrowdReader)};
+    const Word state = held.state();
+    bool writer_has_pin = false;
+    for (unsigned i = 0; i < kSeats; ++i) {
+      const std::uint32_t seat = held.seat(i);
+      count.pins += seat != 0;
+      count.readers += seat % 2;
+      writer_has_pin |= seat != 0 && seat >> 1 == state / kWriterUnit;
+    }
+    count.pins += (state & kWriter) != 0 && !writer_has_pin;
+    return count;
+  }
+  // It leaves out a writer's slot, since count_holders() has counted its kWriter as a pin.
+  template <class Visit>
+  void for_each_slot(Visit visit) const noexcept {
+    find_slot(clients, [&](Slot& slot) {
+      if (const PinName name{HazardSlots::read(slot)}; name.place() == kInSlot &&
+                                                       header->form() == kFormat.version &&
+                                                       name.mode() != LockMode::exclusive) {
+        visit(name);
+      }
+      return false;
+    });
   }
 
   BufferPool::Stats stats() const noexcept {
@@ -247,10 +261,10 @@ class Shared {
       const Word state = descriptor(buffer).state();
       stats.used += (state & kValid) != 0;
       stats.dirty += (state & (kDirty | kWriting)) != 0;
-      stats.hot += admits_hot_reader(state);
-      stats.pins += state / kPin;
+      stats.hot += (state & (kHot | kWriter)) == kHot;
+      stats.pins += count_holders(buffer).pins;
     }
-    find_slot(clients, [&](PinSlot slot) { return stats.pins += slot.is_filled(), false; });
+    for_each_slot([&](PinName) { ++stats.pins; });
     const BufferPool::Counters sum = counters();
     stats.hits = sum.hits;
     stats.reads = sum.reads;
@@ -261,28 +275,30 @@ class Shared {
   }
 
   Config config;
-  BufferId buffers;                     // As it was created. Those from active() on are retired.
-  std::uint32_t hot_after;              // The count of reads that makes a page hot,
-  std::uint32_t move_after;             // and that which gives it a chance to move.
-  std::uint32_t prediction_pause = 64;  // The gets after an eviction that predict no frames.
+  BufferId buffers;                // As it was created. Those from active() on are retired.
+  std::uint32_t hot_after;         // The count of reads that makes a page hot.
+  std::uint8_t move_after = 3;     // The hits that give it a chance to move.
+  std::uint64_t prediction_pause;  // The hits after an eviction that predict no frames.
   Header* header;
-  Entry* descriptors;
+  Descriptor* descriptors;
   std::byte* pages;
   HazardSlots clients;
   ClientRecord* records;
   BufferIo* io;
   std::byte* replacement;
   Control* control;
+  Hints hints;
   Map map;
 
  private:
+  static constexpr bool kPredicts = Design::kHasHints && sizeof(Descriptor) == kDescriptorBytes;
+
   // Each buffer has one mapping at most, so an insert never finds the table full.
   static typename Map::Config map_config(const Config& config) noexcept {
     return {config.buffers, config.max_clients, config.seed};
   }
 
   static std::uint32_t reads_to_heat(const Config& config) noexcept {
-    static_assert(BufferPool::kNeverHot == kNoCount);
     const auto usual = std::min<std::size_t>(16 + config.max_clients, BufferPool::kMaxHotAfter);
     return config.hot_after != 0 ? config.hot_after : static_cast<std::uint32_t>(usual);
   }
@@ -290,11 +306,11 @@ class Shared {
   Shared(Memory memory, const Config& checked, const Layout& layout, const Map& table) noexcept
       : config(checked),
         buffers(static_cast<BufferId>(checked.buffers)),
-        hot_after(Entry::kLockInWord ? reads_to_heat(checked) : kNoCount),
-        move_after(Entry::kLockInWord && checked.buffers >= kFewestPredicted ? kMoveAfter
-                                                                             : kNoCount),
+        hot_after(Design::kNamesHolders ? reads_to_heat(checked) : BufferPool::kNeverHot),
+        prediction_pause(kPredicts && checked.buffers >= kFewestPredicted ? kPredictionPause
+                                                                          : kEndlessPause),
         header(reinterpret_cast<Header*>(memory.data())),
-        descriptors(reinterpret_cast<Entry*>(&memory[layout.descriptors])),
+        descriptors(reinterpret_cast<Descriptor*>(&memory[layout.descriptors])),
         pages(&memory[layout.pages]),
         clients(header->client_hint, &memory[sizeof(Header)],
                 static_cast<std::uint32_t>(checked.max_clients)),
@@ -302,41 +318,12 @@ class Shared {
         io(reinterpret_cast<BufferIo*>(&memory[layout.io])),
         replacement(&memory[layout.replacement]),
         control(reinterpret_cast<Control*>(&memory[layout.control])),
-        map(table) {}
+        hints(reinterpret_cast<Hints::Set*>(&memory[layout.hints]), layout.hint_sets,
+              checked.buffers),
+        map(table),
+        extents_(reinterpret_cast<Extent*>(&memory[layout.extents]), layout.extent_count) {}
 
-  // Counts a pin that is about to leave its slot, and that nobody will ever give up.
-  void pin_for_good(BufferId buffer) const noexcept {
-    for (Word seen = has(buffer) ? descriptor(buffer).state() : 0; (seen & kSlotted) != 0;) {
-      if (descriptor(buffer).replace(seen, seen + kPin)) {
-        return;
-      }
-    }
-  }
-
-  std::size_t recover_clients() const noexcept {
-    // Pin slots say what they hold, so they can be emptied. A client with holds may have a counted
-    // lock under one of them, and a locked page must keep its buffer.
-    const auto repair = [this](std::uint32_t client) {
-      for (unsigned i = 0; i < HazardSlots::kHazards; ++i) {
-        PinSlot slot(clients.hazard(client, i));
-        if (records[client].holds.get() != 0) {
-          pin_for_good(slot.buffer());
-        }
-        slot.empty();
-      }
-      records[client].holds.reset();
-    };
-    // A count in a descriptor names nobody, so a death with holds is final. It is recorded ahead of
-    // the adoption: after that, a second recoverer would take the slot for a live client's.
-    const auto notice = [this](std::uint32_t client, ProcessId dead) {
-      if (records[client].holds.get() != 0 && clients.owner(client).holder() == dead) {
-        header->abandoned.store(1, relaxed);
-        fence(release);  // Pairs with the acquires in Counter::get() and Owner::holder().
-      }
-    };
-    return clients.recover(repair, notice);
-  }
-
+  std::span<Extent> extents_;
   std::uint64_t salt_ = salt(config.seed);
 };
 

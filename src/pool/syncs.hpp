@@ -29,20 +29,6 @@ inline std::uint64_t next_sync(const SyncState& syncs) noexcept {
   return syncs.begun.load(relaxed) + 1;
 }
 
-// For the claimer of a closed buffer, whose page is about to be evicted.
-template <class Pool>
-void forget_writes(const Pool& pool, BufferId buffer) noexcept {
-  if ((pool.descriptor(buffer).state() & kWritten) == 0) {
-    return;
-  }
-  Atomic<std::uint64_t>& evicted = pool.control->io.syncs.evicted;
-  const std::uint64_t awaited = pool.io[buffer].awaited_sync.load(relaxed);
-  std::uint64_t seen = evicted.load(relaxed);
-  while (seen < awaited && !evicted.compare_exchange(seen, awaited, relaxed, relaxed)) {
-  }
-  pool.io[buffer].clear();
-}
-
 template <class Design>
 class Syncer {
  public:
@@ -53,6 +39,7 @@ class Syncer {
 
  private:
   Status sync_storage() noexcept;
+  void note_failure(Status status, int cause) noexcept;
   Status dirty_unsynced_pages() noexcept;
 
   Session<Design>& session_;
@@ -61,14 +48,17 @@ class Syncer {
   SyncState& syncs_ = pool_.control->io.syncs;
 };
 
-// Makes a checkpoint's writes durable. `failures` is the count as it listed its pages. The caller
-// counts a hold.
+// Makes a checkpoint's writes durable. `failures` is the count as it listed its pages.
 template <class Design>
 Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all) noexcept {
   const std::uint64_t needed = next_sync(syncs_);
   Status status = session_.await_lock(syncs_.lock);
   if (status != Status::ok) {
     return status;
+  }
+  if (std::exchange(syncs_.is_syncing,
+                    true)) {  // The last holder died, and its sync may have failed.
+    note_failure(Status::sync_failed, EIO);
   }
   if (syncs_.failures.load(relaxed) != failures) {
     status = syncs_.last_error;
@@ -80,6 +70,7 @@ Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all) noexcept {
     syncs_.repaired.store(failures, release);  // Pairs with list_dirty_pages().
   }
   status = syncs_.writes_lost ? Status::writes_lost : status;  // No retry can cure it.
+  syncs_.is_syncing = false;
   syncs_.lock.unlock();
   return status;
 }
@@ -94,8 +85,14 @@ Status Syncer<Design>::sync_storage() noexcept {
   const int cause = errno;
   if (status == Status::ok) {
     syncs_.durable = number;
-    return status;
+  } else {
+    note_failure(status, cause);
   }
+  return status;
+}
+
+template <class Design>
+void Syncer<Design>::note_failure(Status status, int cause) noexcept {
   const Status dirtied = finder_.without_moves([&] { return dirty_unsynced_pages(); });
   const bool kept_all = dirtied == Status::ok && syncs_.evicted.load(relaxed) <= syncs_.durable;
   if (!cannot_have_lost_writes(status, cause)) {
@@ -104,7 +101,6 @@ Status Syncer<Design>::sync_storage() noexcept {
     syncs_.last_errno = cause;
     syncs_.failures.fetch_add(1, release);  // Pairs with the acquire in list_dirty_pages().
   }
-  return status;
 }
 
 template <class Design>

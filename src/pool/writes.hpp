@@ -1,8 +1,8 @@
 // Writing pages, for evictors, cleaners and checkpoints alike.
 //
-// A writer takes the shared content lock, sets kWriting, clears kDirty and copies the page. It then
-// gives the lock up and writes the copy, so the page may be used, and changed, during the I/O. Only
-// a lone victim is written in place.
+// In one step a writer sets kWriting, clears kDirty, and sets kCopying, which is its shared content
+// lock. It copies the page, gives the lock up and writes the copy, so the page may be used, and
+// changed, during the I/O. Only a lone victim is written in place.
 //
 //   dirty -> writing -> clean, or dirty if the write failed or the page changed meanwhile
 //
@@ -20,6 +20,7 @@
 #include <span>
 
 #include "pool/finder.hpp"
+#include "pool/lock_wait.hpp"
 #include "pool/syncs.hpp"
 
 namespace bufmap::detail::pool {
@@ -49,19 +50,19 @@ class Writer {
   Result<bool> await_begin_write(ListedPage& page) noexcept;
   Status write_run(std::span<const ListedPage> pages, Counter& counter,
                    std::size_t& count) noexcept;
-  Status write_victim(BufferId buffer) noexcept;
+  Status write_victim(BufferId buffer, Word claim) noexcept;
   Status clean(std::size_t budget, std::size_t& written) noexcept;
   Result<std::uint64_t> oldest_log_position() noexcept;
 
  private:
-  // A page that a client is writing, with the log positions of the changes in the write.
+  // A page that a client is writing, with the log position of the last change in the write.
   struct PendingWrite {
     BufferId buffer;
-    std::uint64_t oldest, newest;
+    std::uint64_t newest;
   };
 
-  bool try_begin_write(const ListedPage& page, Word claim) noexcept;
-  bool begin_write(const ListedPage& page, Word claim) noexcept;
+  bool try_begin_write(Descriptor& descriptor, Word claim) noexcept;
+  bool try_begin_write(const ListedPage& page) noexcept;
   void cancel_write(BufferId buffer) noexcept;
   Status write_cold_run(std::span<const ListedPage> pages, Counter& counter,
                         std::size_t& count) noexcept;
@@ -75,25 +76,52 @@ class Writer {
   Private<std::byte> copies_{nullptr, nullptr};  // Room for the pages of one write.
 };
 
+// It skips a page that is clean or locked exclusively. `claim` is kClaimed for the claimer.
 template <class Design>
-bool Writer<Design>::try_begin_write(const ListedPage& page, Word claim) noexcept {
-  auto& descriptor = pool_.descriptor(page.buffer);
-  return (descriptor.state() & kDirty) != 0 && descriptor.try_share() && begin_write(page, claim);
+BUFMAP_INLINE bool Writer<Design>::try_begin_write(Descriptor& descriptor, Word claim) noexcept {
+  constexpr Word kTested = kValid | kClaimed | kDirty | kWriting | kWriter;
+  for (Word seen = descriptor.state(); (seen & kTested) == (kValid | kDirty | claim);) {
+    if (descriptor.replace(seen, (seen & ~kDirty) | kWriting | kCopying | session_.self.claimer)) {
+      tsan::after_writers(&descriptor);
+      return true;
+    }
+  }
+  return false;
+}
+
+// The same, for a page that may have left its buffer.
+template <class Design>
+bool Writer<Design>::try_begin_write(const ListedPage& page) noexcept {
+  Descriptor& descriptor = pool_.descriptor(page.buffer);
+  if (!descriptor.holds(page.tag) || !try_begin_write(descriptor, 0)) {
+    return false;
+  }
+  const bool is_same_page = descriptor.holds(page.tag);
+  if (!is_same_page) {
+    cancel_write(page.buffer);
+  }
+  return is_same_page;
 }
 
 // False if every change made before the call has been written. It updates `page.buffer`.
 template <class Design>
 Result<bool> Writer<Design>::await_begin_write(ListedPage& page) noexcept {
-  for (bool begun = try_begin_write(page, 0); !begun; begun = begin_write(page, 0)) {
+  const Key key = Key::of(page.tag);
+  for (bool begun = try_begin_write(page); !begun;) {
     Word seen = 0;
     const Result<BufferId> buffer = finder_.await_idle_page(page.tag, seen);
     if (!buffer || *buffer == BUFMAP_NONE || (seen & kDirty) == 0) {
       return buffer ? Result<bool>(false) : buffer.status();
     }
     page.buffer = *buffer;
-    auto& descriptor = pool_.descriptor(page.buffer);
-    if (const Status status =
-            session_.wait(kNever, [&](Instant until) { return descriptor.share(until); });
+    Descriptor& descriptor = pool_.descriptor(page.buffer);
+    const auto attempt = [&](Word /*bars*/) {
+      begun = try_begin_write(page);
+      Word now = 0;
+      return begun || !descriptor.is_open_with(key, now) ||
+             (now & (kDirty | kClaimed | kWriting)) != kDirty;
+    };
+    if (const Status status = contend(session_, descriptor, key, LockMode::shared, kNever, attempt);
         status != Status::ok) {
       return status;
     }
@@ -101,11 +129,9 @@ Result<bool> Writer<Design>::await_begin_write(ListedPage& page) noexcept {
   return true;
 }
 
-// Undoes begin_write().
 template <class Design>
-void Writer<Design>::cancel_write(BufferId buffer) noexcept {
-  pool_.descriptor(buffer).unshare();
-  pool_.descriptor(buffer).clear_and_wake(kWriting);
+[[gnu::noinline]] void Writer<Design>::cancel_write(BufferId buffer) noexcept {
+  end_write(pool_.descriptor(buffer), pool_.io[buffer], false);
 }
 
 // The caller has begun to write the first of `pages`. This joins those after it that are its
@@ -133,17 +159,18 @@ template <class Design>
     images[count] = copy;
     copy_shared_page(copy, pool_.page(buffer), pool_.config.page_size);
     tsan::reader_leaves(&pool_.descriptor(buffer));
-    pool_.descriptor(buffer).unshare();
+    pool_.descriptor(buffer).clear(kCopying);
+    pool_.descriptor(buffer).wake_drainers();
     ++count;
-  } while (count < limit && continues_run(pages, count) && try_begin_write(pages[count], 0));
+  } while (count < limit && continues_run(pages, count) && try_begin_write(pages[count]));
   return finish_writes(pages[0].tag, {writes, count}, images, counter);
 }
 
 // As write_run(), for pages that are about to be evicted. Those are seldom wanted, so one that
 // goes alone and needs no checksum keeps its lock, which spares the copy.
 template <class Design>
-Status Writer<Design>::write_cold_run(std::span<const ListedPage> pages, Counter& counter,
-                                      std::size_t& count) noexcept {
+BUFMAP_INLINE Status Writer<Design>::write_cold_run(std::span<const ListedPage> pages,
+                                                    Counter& counter, std::size_t& count) noexcept {
   if (session_.hooks.has_checksum() ||
       (session_.storage.max_joined_writes() > 1 && continues_run(pages, 1))) {
     return write_run(pages, counter, count);
@@ -151,59 +178,36 @@ Status Writer<Design>::write_cold_run(std::span<const ListedPage> pages, Counter
   count = 1;
   const PendingWrite write = take_changes(pages[0].buffer);
   void* const image = pool_.page(write.buffer);
-  const Status status = finish_writes(pages[0].tag, {&write, 1}, &image, counter);
-  pool_.descriptor(write.buffer).unshare();
-  return status;
+  return finish_writes(pages[0].tag, {&write, 1}, &image, counter);
 }
 
-// For the claimer. Writes the page if it is dirty. It skips a locked one, whose holder may be
-// waiting for us.
+// Writes the page if it is dirty. It skips a locked one, whose holder may be waiting for us.
 template <class Design>
-[[gnu::flatten, gnu::noinline]] Status Writer<Design>::write_victim(BufferId buffer) noexcept {
-  const ListedPage page{pool_.descriptor(buffer).key().tag(), buffer};
-  std::size_t count = 0;
-  return try_begin_write(page, kClaimed)
-             ? write_cold_run({&page, 1}, session_.record.eviction_writes, count)
-             : Status::ok;
-}
-
-// Under the shared lock, which it gives up unless it succeeds. `claim` is kClaimed for the
-// claimer.
-template <class Design>
-bool Writer<Design>::begin_write(const ListedPage& page, Word claim) noexcept {
-  auto& descriptor = pool_.descriptor(page.buffer);
-  const Key key = Key::of(page.tag);
-  constexpr Word kTested = kValid | kClaimed | kDirty | kWriting;
-  for (Word seen = descriptor.state(); (seen & kTested) == (kValid | kDirty | claim);) {
-    if (!descriptor.replace(seen, seen | kWriting)) {
-      continue;
-    }
-    if (descriptor.holds(key)) {
-      tsan::after_writers(&descriptor);
-      return true;
-    }
-    descriptor.clear_and_wake(kWriting);
-    break;
+BUFMAP_INLINE Status Writer<Design>::write_victim(BufferId buffer, Word claim) noexcept {
+  Descriptor& descriptor = session_.descriptor(buffer);
+  if (!try_begin_write(descriptor, claim)) [[unlikely]] {
+    return Status::ok;
   }
-  descriptor.unshare();
-  return false;
+  const ListedPage page{descriptor.key().tag(), buffer};
+  std::size_t count = 0;
+  return write_cold_run({&page, 1}, session_.record.eviction_writes, count);
 }
 
-// After begin_write(): the page, as it now is, becomes this write's duty.
+// After try_begin_write(): the page, as it now is, becomes this write's duty.
 template <class Design>
 auto Writer<Design>::take_changes(BufferId buffer) noexcept -> PendingWrite {
   BufferIo& io = pool_.io[buffer];
-  const PendingWrite write{buffer, io.oldest.load(relaxed), io.newest.load(relaxed)};
-  io.oldest.store(0, relaxed);
-  pool_.descriptor(buffer).clear(kDirty);
-  return write;
+  io.oldest_in_write.store(io.oldest.load(relaxed), relaxed);
+  io.oldest.store(0, release);  // A dead writer has left the position in one of the two.
+  return {buffer, io.newest.load(relaxed)};
 }
 
 // Writes consecutive blocks from `first` on, and gives up their kWriting. The checksums go into
 // `images`, so those are copies if there is such a hook.
 template <class Design>
-Status Writer<Design>::finish_writes(const Tag& first, std::span<const PendingWrite> writes,
-                                     void* const* images, Counter& counter) noexcept {
+BUFMAP_INLINE Status Writer<Design>::finish_writes(const Tag& first,
+                                                   std::span<const PendingWrite> writes,
+                                                   void* const* images, Counter& counter) noexcept {
   Status status = Status::ok;
   std::uint64_t newest = 0;
   Tag tag = first;
@@ -224,12 +228,9 @@ Status Writer<Design>::finish_writes(const Tag& first, std::span<const PendingWr
     if (status == Status::ok) {
       io.awaited_sync.store(sync, relaxed);
       counter.add();
-    } else {
-      lower_position(io.oldest, write.oldest);
     }
     tsan::reader_leaves(&descriptor);  // It may have been written in place.
-    descriptor.set(status == Status::ok ? kWritten : kDirty);
-    descriptor.clear_and_wake(kWriting);
+    end_write(descriptor, io, status == Status::ok);
   }
   return status;
 }
@@ -245,17 +246,19 @@ Status Writer<Design>::clean(std::size_t budget, std::size_t& written) noexcept 
   }
   FirstError result;
   PageList list;
-  session_.replacement.for_each_next_victim(pool_, [&](BufferId buffer, Word seen) {
-    if ((seen & (kDirty | kInUse)) == kDirty) {
-      result.note(list.add(pool_.descriptor(buffer).key().tag(), buffer));
-    }
-    return list.size() < budget && !result.any();
-  });
+  session_.replacement.for_each_next_victim(
+      pool_,
+      [&](BufferId buffer, Word seen) {
+        if ((seen & (kDirty | kInUse)) == kDirty) {
+          result.note(list.add(pool_.descriptor(buffer).key().tag(), buffer));
+        }
+        return list.size() < budget && !result.any();
+      },
+      budget);
   list.sort_in_file_order();
-  const Holding holding(session_.record);
   for (std::span rest = list.pages(); !rest.empty();) {
     std::size_t count = 1;
-    if (try_begin_write(rest[0], 0)) {
+    if (try_begin_write(rest[0])) {
       const Status status = write_cold_run(rest, session_.record.cleaner_writes, count);
       result.note(status);
       written += status == Status::ok ? count : 0;
@@ -269,7 +272,6 @@ Status Writer<Design>::clean(std::size_t budget, std::size_t& written) noexcept 
 // the exclusive lock that has logged a change and not yet given its position.
 template <class Design>
 Result<std::uint64_t> Writer<Design>::oldest_log_position() noexcept {
-  const Holding holding(session_.record);
   PageList list;
   if (const Status status = finder_.list_pages({}, kDirty | kWriting, list); status != Status::ok) {
     return status;

@@ -6,6 +6,7 @@
 #include <bufmap/table.hpp>
 
 #include "table/admission.hpp"
+#include "table/bare_table.hpp"
 #include "table/bring_home.hpp"
 #include "table/hint_upkeep.hpp"
 #include "table/reclaim.hpp"
@@ -89,6 +90,16 @@ void repair(const TableView& table, std::uint32_t slot) {
 }
 
 }  // namespace
+
+BareClient::BareClient(const BareTable& table, std::uint32_t slot) noexcept
+    : core_(client_in(table.view_, slot)) {
+  core_.table.clients.activate(slot);
+  core_.table.brings_home = true;  // No release that left the version alone shares a pool with us.
+}
+
+void BareClient::repair() noexcept { detail::repair(core_.table, core_.slot); }
+void BareClient::leave() noexcept { return_all_credit(core_); }
+
 }  // namespace detail
 
 Result<Table::Client> Table::attach() const noexcept {

@@ -3,6 +3,7 @@
 #include <bufmap/detail/table/table_core.hpp>
 
 #include "table/admission.hpp"
+#include "table/bare_table.hpp"
 #include "table/bring_home.hpp"
 #include "table/hint_upkeep.hpp"
 #include "table/reclaim.hpp"
@@ -69,10 +70,11 @@ BUFMAP_INLINE BufferId finish(TableClient& client, Bucket& bucket, State erased)
   return buffer_of(bucket, erased);
 }
 
-[[gnu::noinline]] std::int32_t erase_slow(TableClient& client, const Tag& tag, Bucket& bucket,
+[[gnu::noinline]] std::int32_t erase_slow(TableClient& client, std::uint64_t database,
+                                          std::uint64_t fork, std::uint32_t block, Bucket& bucket,
                                           BufferId only) {
-  const Key key = Key::of(tag);
-  const HintPlace place = fetch_hints(client.table.hints, tag);
+  const Key key{database, fork, block};
+  const HintPlace place = fetch_hints(client.table.hints, key.tag());
   for (;;) {
     const SearchResult entry = find_entry(client, bucket, key);
     if (!entry.exists()) {
@@ -88,6 +90,17 @@ BUFMAP_INLINE BufferId finish(TableClient& client, Bucket& bucket, State erased)
   }
 }
 
+BUFMAP_INLINE std::int32_t erase_key(TableClient& client, const Key& key, Bucket& bucket,
+                                     BufferId only, HintPlace place) {
+  const Probe seen = probe(client.table, bucket, key);
+  if (seen.outcome == Probe::kHit && is_wanted(seen.state, only) &&
+      erase_at_home(client, {seen.control, Node(bucket, seen.index), seen.state}, key, place))
+      [[likely]] {
+    return finish(client, bucket, seen.state);
+  }
+  return erase_slow(client, key.database, key.fork, key.block, bucket, only);
+}
+
 }  // namespace
 
 std::int32_t TableClient::erase(const Tag& tag, BufferId only) noexcept {
@@ -96,14 +109,12 @@ std::int32_t TableClient::erase(const Tag& tag, BufferId only) noexcept {
   }
   const Key key = Key::of(tag);
   Bucket& bucket = table.fetch_bucket_and_neighbour(key);
-  const HintPlace place = fetch_hints(table.hints, tag);
-  const Probe seen = probe(table, bucket, key);
-  if (seen.outcome == Probe::kHit && is_wanted(seen.state, only) &&
-      erase_at_home(*this, {seen.control, Node(bucket, seen.index), seen.state}, key, place))
-      [[likely]] {
-    return finish(*this, bucket, seen.state);
-  }
-  return erase_slow(*this, tag, bucket, only);
+  return erase_key(*this, key, bucket, only, fetch_hints(table.hints, tag));
+}
+
+void erase_bare(TableClient& client, std::uint64_t database, std::uint64_t fork,
+                std::uint32_t block, Bucket& bucket) noexcept {
+  erase_key(client, {database, fork, block}, bucket, TableClient::kAnyBuffer, {});
 }
 
 }  // namespace bufmap::detail

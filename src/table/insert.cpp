@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "table/admission.hpp"
+#include "table/bare_table.hpp"
 #include "table/hint_upkeep.hpp"
 #include "table/reclaim.hpp"
 #include "table/search.hpp"
@@ -81,9 +82,11 @@ BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen,
                  seen.flipped(node.index()), place);
 }
 
-[[gnu::noinline]] std::int32_t insert_slow(TableClient& client, const Tag& tag, BufferId buffer,
-                                           Bucket& bucket, HintPlace place) {
-  const Key key = Key::of(tag);
+[[gnu::noinline]] std::int32_t insert_slow(TableClient& client, std::uint64_t database,
+                                           std::uint64_t fork, std::uint32_t block, Bucket& bucket,
+                                           BufferId buffer) {
+  const Key key{database, fork, block};
+  const HintPlace place = fetch_hints(client.table.hints, key.tag());
   tsan::writer_publishes(&bucket);
   for (;;) {
     const SearchResult found = find_entry(client, bucket, key);
@@ -106,19 +109,35 @@ BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen,
   }
 }
 
-// The tag was absent under `seen`, the client has credit, and the bucket had no free node.
-[[gnu::noinline, gnu::flatten]] std::int32_t overflow(TableClient& client, const Tag& tag,
-                                                      BufferId buffer, Bucket& bucket,
-                                                      Control seen) {
-  const HintPlace place = fetch_hints(client.table.hints, tag);
-  return insert_chained(client, bucket, seen, Key::of(tag), buffer, place)
+// The key was absent under `seen`, the client has credit, and the bucket had no free node.
+[[gnu::noinline, gnu::flatten]] std::int32_t overflow(TableClient& client, Key key, Bucket& bucket,
+                                                      BufferId buffer, Control seen) {
+  const HintPlace place = fetch_hints(client.table.hints, key.tag());
+  return insert_chained(client, bucket, seen, key, buffer, place)
              ? BUFMAP_NONE
-             : insert_slow(client, tag, buffer, bucket, place);
+             : insert_slow(client, key.database, key.fork, key.block, bucket, buffer);
+}
+
+// The usual insert runs straight through, and makes no call that would cost it registers.
+BUFMAP_INLINE std::int32_t insert_key(TableClient& client, const Key& key, Bucket& bucket,
+                                      BufferId buffer, HintPlace place) {
+  const Probe seen = probe(client.table, bucket, key);
+  if (seen.outcome == Probe::kMiss && credit(*client.record) > 0 && !tsan::running()) [[likely]] {
+    const unsigned free = bucket.free_nodes();
+    if (free == 0) [[unlikely]] {
+      return overflow(client, key, bucket, buffer, seen.control);
+    }
+    const Node node(bucket, first_node(free));
+    if (claim(client, node) && publish_at_home(client, node, seen.control, key, buffer, place))
+        [[likely]] {
+      return BUFMAP_NONE;
+    }
+  }
+  return insert_slow(client, key.database, key.fork, key.block, bucket, buffer);
 }
 
 }  // namespace
 
-// The usual insert runs straight through, and makes no call that would cost it registers.
 std::int32_t TableClient::insert(const Tag& tag, BufferId buffer) noexcept {
   if (origin.is_inherited()) [[unlikely]] {
     return BUFMAP_E_INHERITED;
@@ -128,21 +147,14 @@ std::int32_t TableClient::insert(const Tag& tag, BufferId buffer) noexcept {
   }
   const Key key = Key::of(tag);
   Bucket& bucket = table.fetch_bucket_and_neighbour(key);
-  const Probe seen = probe(table, bucket, key);
   const HintPlace place = fetch_hints(table.hints, tag);
   inserted_since_miss = place.set != nullptr;
-  if (seen.outcome == Probe::kMiss && credit(*record) > 0 && !tsan::running()) [[likely]] {
-    const unsigned free = bucket.free_nodes();
-    if (free == 0) [[unlikely]] {
-      return overflow(*this, tag, buffer, bucket, seen.control);
-    }
-    const Node node(bucket, first_node(free));
-    if (claim(*this, node) && publish_at_home(*this, node, seen.control, key, buffer, place))
-        [[likely]] {
-      return BUFMAP_NONE;
-    }
-  }
-  return insert_slow(*this, tag, buffer, bucket, place);
+  return insert_key(*this, key, bucket, buffer, place);
+}
+
+std::int32_t insert_bare(TableClient& client, std::uint64_t database, std::uint64_t fork,
+                         std::uint32_t block, Bucket& bucket, BufferId buffer) noexcept {
+  return insert_key(client, {database, fork, block}, bucket, buffer, {});
 }
 
 }  // namespace bufmap::detail

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "table/bare_table.hpp"
 #include "table/client_record.hpp"
-#include "table/hashed_hints.hpp"
 
 namespace bufmap {
 namespace detail {

@@ -73,8 +73,16 @@ class PoolInC {
     bufmap_page_view view;
     std::uint32_t block;
     succeed(bufmap_pool_view(client_, &tag, &view));
-    succeed(bufmap_page_view_read(client_, &view, 0, &block, sizeof block));
+    bufmap_page_peek(&block, bufmap_page_view_data(client_, &view), sizeof block);
+    succeed(bufmap_page_view_check(client_, &view));
     expect(block == tag.block);
+  }
+  void copy_view(const Tag& tag) {
+    bufmap_page_view view;
+    std::array<std::byte, 256> bytes;
+    succeed(bufmap_pool_view(client_, &tag, &view));
+    succeed(bufmap_page_view_read(client_, &view, 0, bytes.data(), bytes.size()));
+    expect(block_in(bytes.data()) == tag.block);
   }
   void extend(Tag fork) {
     bufmap_page page;
@@ -101,7 +109,11 @@ class PoolInCpp {
   }
   void write(const Tag& tag) { set_block(client_.get_exclusive(tag)->modify().data(), tag.block); }
   void view(const Tag& tag) {
-    std::array<std::byte, sizeof tag.block> bytes;
+    const BufferPool::View view = *client_.view(tag);
+    expect(view.load<std::uint32_t>(0) == tag.block && view.is_current());
+  }
+  void copy_view(const Tag& tag) {
+    std::array<std::byte, 256> bytes;
     succeed(client_.view(tag)->read(0, bytes));
     expect(block_in(bytes.data()) == tag.block);
   }
@@ -138,6 +150,7 @@ void count_pool_instructions() {
   count_random<Api, &Api::read>("pool get, 9% missing", pool, kBuffers * 11 / 10);
   count_random<Api, &Api::read>("pool hit", pool, kBuffers / 2);
   count_random<Api, &Api::view>("pool view", pool, kBuffers / 2);
+  count_random<Api, &Api::copy_view>("pool view, copying 256 bytes", pool, kBuffers / 2);
   count_random<Api, &Api::write>("pool write", pool, kBuffers / 2);
   count_random<Api, &Api::read>("pool hit, hot", pool, 4);
   count_random<Api, &Api::write>("pool miss, dirty victim", pool, 1000 * kBuffers);

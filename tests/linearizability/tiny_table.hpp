@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "linearizability/history.hpp"
-#include "table/hashed_hints.hpp"
+#include "table/bare_table.hpp"
 #include "table/hint_words.hpp"
 
 namespace bufmap::test {

@@ -105,9 +105,9 @@ class Engine {
       flushed = std::max(flushed, position);
       return BUFMAP_OK;
     };
+    pool_.move_after = 1;
     for (unsigned i = 0; i < 3; ++i) {
       if (moves && i == 1) {  // The first client leaves pages where they are, and the rest do not.
-        pool_.move_after = 0;
         pool_.prediction_pause = 0;
       }
       clients_.emplace_back(*PoolClient::attach(pool_, make_storage(disk)));

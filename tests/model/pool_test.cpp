@@ -115,7 +115,9 @@ TEST(PoolModel, AViewThatIsStillCurrentSawNoPartOfAWrite) {
         const auto read = [&] {
           if (bufmap_page_view view{}; world.client(1).view(tag_of(0), view) == Status::ok) {
             const bool whole = words[0].load(detail::relaxed) == words[1].load(detail::relaxed);
-            model::require(whole || world.client(1).read(view, 0, {}) != Status::ok, "a torn read");
+            model::require(
+                whole || !is_current(world.client(1).locator().label(view.buffer), view.version),
+                "a torn read");
           }
         };
         model::run({write, read});
@@ -132,7 +134,7 @@ TEST(PoolModel, APageThatMovesKeepsItsWritesAndMissesNoFlush) {
       bufmap_page pin = world.get(0, block, LockMode::exclusive);
       world.change(0, pin);
       misplaced =
-          world.client(0).session().pool.is_preferred(pin.buffer, detail::Key::of(tag_of(block)))
+          world.client(0).session().pool.homes(detail::Key::of(tag_of(block))).has(pin.buffer)
               ? misplaced
               : block;
       world.client(0).release(pin);

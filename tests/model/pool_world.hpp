@@ -63,9 +63,9 @@ class World {
  public:
   World(std::size_t buffers, std::uint32_t hot_after, unsigned clients = 2, bool moves = false)
       : pool_(*detail::SharedPool::create(memory, {buffers, clients, kPageBytes, hot_after})) {
+    pool_.move_after = 1;
     for (unsigned i = 0; i < clients; ++i) {
       if (moves && i == 1) {  // The first client leaves pages where they are, and the rest do not.
-        pool_.move_after = 0;
         pool_.prediction_pause = 0;
       }
       clients_.emplace_back(*detail::PoolClient::attach(pool_, make_storage(disk)));

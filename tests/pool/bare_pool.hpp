@@ -52,7 +52,8 @@ class BarePool {
     if (buffer != BUFMAP_NONE) {
       descriptor(buffer).set_key(key);
       cached[block] = buffer;
-      set_state(buffer, detail::pool::kValid | Replacement::admitted(ahead));
+      descriptor(buffer).set_usage(Replacement::admitted(ahead));
+      set_state(buffer, detail::pool::kValid);
     }
     return buffer;
   }
@@ -64,7 +65,9 @@ class BarePool {
       load(block, index);
       return false;
     }
-    set_state(found->second, client(index).on_hit(descriptor(found->second).state()));
+    if (Descriptor& hit = descriptor(found->second); hit.usage() < client(index).most_usage()) {
+      hit.set_usage(hit.usage() + 1U);
+    }
     return true;
   }
 

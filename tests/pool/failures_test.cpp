@@ -176,15 +176,16 @@ TEST_F(PoolFailures, ADeadReaderOfAHotPageHoldsNoWriterUp) {
   EXPECT_EQ(client.flush(), Status::ok);
 }
 
-TEST_F(PoolFailures, ADeathDuringAReadIsAnErrorForItsWaiters) {
+TEST_F(PoolFailures, AfterADeathDuringAReadItsWaiterReadsThePage) {
   PoolClient client = start(2);
   in_doomed_process([&](PoolClient& doomed) {
     hooks.before_read = die;
     EXPECT_FALSE(doomed.get(block(0)));
   });
   const Preemption signals;
-  EXPECT_EQ(client.get(block(0)).status(), Status::client_died);
-  EXPECT_EQ(value_of(client, block(1)), 0U);
+  EXPECT_EQ(value_of(client, block(0)), 0U);
+  EXPECT_EQ(stats().pins, 0U);
+  EXPECT_EQ(stats().used, 1U);
 }
 
 TEST_F(PoolFailures, AHalfChangedPageOfADeadWriterIsNeverWritten) {

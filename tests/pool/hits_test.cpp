@@ -1,7 +1,4 @@
 // The ways from a tag to its page: batches, remembered buffers, views, and pages that move.
-#include <bufmap/pool_io.hpp>
-
-#include <csignal>
 #include <random>
 #include <shared_mutex>
 
@@ -17,7 +14,7 @@ namespace {
 class PoolHits : public PoolTest {
  protected:
   // The smallest pool in which pages move. Tests shrink it, to need few pages.
-  static constexpr std::size_t kMovingBuffers = 1024;
+  static constexpr std::size_t kMovingBuffers = detail::SharedPool::kFewestPredicted;
 
   static std::optional<std::uint64_t> viewed(const BufferPool::View& view, const Tag& tag) {
     std::byte copy[kPageSize];
@@ -181,31 +178,10 @@ TEST_F(PoolHits, AClientMovesNoPageWhileItKeepsEvicting) {
     ASSERT_TRUE(i < kBuffers || value_of(client, block(i % kPopular)));
   }
   EXPECT_EQ(pool().counters()->moves, 0U);
-  for (std::uint32_t i = 0; i < 8 * kPopular; ++i) {
+  for (std::uint32_t i = 0; i < detail::SharedPool::kPredictionPause + 8 * kPopular; ++i) {
     ASSERT_TRUE(value_of(client, block(i % kPopular)));
   }
   EXPECT_GT(pool().counters()->moves, 0U);
-}
-
-TEST_F(PoolHits, ACheckpointLearnsOfADeathInTheMiddleOfAMove) {
-  make_relation(2);
-  PoolClient client = start(2);
-  set_value(client, block(0), 1);
-  const BufferId buffer = client.get(block(0))->buffer();
-  BufferPool::Checkpoint checkpoint = *client.begin_checkpoint();
-  // The mover has given the buffer the other page's tag, and has not yet changed the table.
-  Child mover([&] {
-    PoolClient own = attach();
-    const auto& session = detail::PoolAccess::core(own).session();
-    detail::pool::Descriptor& descriptor = session.pool.descriptor(buffer);
-    detail::pool::Word seen = descriptor.state();
-    session.record.will_hold();
-    ASSERT_TRUE(descriptor.try_close(seen));
-    descriptor.set_key(detail::Key::of(block(1)));
-    std::raise(SIGKILL);
-  });
-  ASSERT_TRUE(WIFSIGNALED(mover.wait()));
-  EXPECT_EQ(checkpoint.step(1).status(), Status::client_died);
 }
 
 TEST_F(PoolHits, EveryWayToAPageIsLinearizableBesideMovesEvictionsAndResizing) {

@@ -154,7 +154,7 @@ TEST_P(PoolLocks, ADeadWritersPageKeepsItsBufferAndAMissThatNeedsItLearnsWhy) {
   EXPECT_EQ(stats().evictions, 0U);
 }
 
-TEST_P(PoolLocks, AShrinkTakesBackADeadReadersPinExactlyIfItsPageWasHot) {
+TEST_P(PoolLocks, AShrinkTakesBackADeadReadersPin) {
   make_relation(4);
   Page pages[4];
   ASSERT_EQ(first.get_range(block(0), pages), Status::ok);
@@ -164,18 +164,17 @@ TEST_P(PoolLocks, AShrinkTakesBackADeadReadersPinExactlyIfItsPageWasHot) {
     ASSERT_TRUE(first.get(last));
   }
   die_holding([](Page& page) { page.lock_shared(); }, last);
-  EXPECT_EQ(first.resize(1), GetParam() ? Status::ok : Status::client_died);
+  EXPECT_EQ(first.resize(1), Status::ok);
 }
 
-TEST_P(PoolLocks, ADeadReaderIsRecoveredExactlyIfItsPageWasHot) {
+TEST_P(PoolLocks, ADeadReaderIsRecovered) {
   die_holding([](Page& page) {
     ASSERT_TRUE(page.try_lock_shared());
     page.unlock();
     ASSERT_EQ(page.lock_for(LockMode::shared, 1s), Status::ok);
   });
-  const Status expected = GetParam() ? Status::ok : Status::client_died;
-  EXPECT_EQ(first.get(block(0))->lock_for_cleanup(), expected);
-  EXPECT_EQ(pool().recover().status(), expected);
+  EXPECT_EQ(first.get(block(0))->lock_for_cleanup(), Status::ok);
+  EXPECT_EQ(pool().recover().status(), Status::ok);
 }
 
 TEST_P(PoolLocks, AForkedChildChangesNothingThroughWhatItInherited) {

@@ -95,7 +95,7 @@ TEST_F(PoolPages, AHotPageIsReadWithoutChangingItsDescriptor) {
   for (std::size_t at = 0; at < before.size(); at += kAlignment) {
     changed_lines += std::memcmp(&before[at], &memory()[at], kAlignment) != 0;
   }
-  EXPECT_EQ(changed_lines, 3U);  // The client's slots, its record, and once its active bit.
+  EXPECT_EQ(changed_lines, 2U);  // The client's slots and its record.
 }
 
 TEST_F(PoolPages, TryLockRespectsEveryKindOfReader) {
@@ -278,9 +278,9 @@ TEST_F(PoolPages, OpenChecksTheMemory) {
   const std::pair<std::size_t, Status> damages[] = {
       {0, Status::foreign_memory}, {8, Status::layout_version}, {16, Status::corrupt}};
   for (const auto& [offset, status] : damages) {
-    memory()[offset] ^= std::byte{1};
+    memory()[offset] ^= std::byte{4};
     EXPECT_EQ(BufferPool::open(memory()).status(), status);
-    memory()[offset] ^= std::byte{1};
+    memory()[offset] ^= std::byte{4};
   }
 }
 

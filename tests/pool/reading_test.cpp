@@ -371,7 +371,7 @@ TEST_F(PoolReading, AForkedChildIsRefusedAndLeavesItsParentsReadsAlone) {
   }
 }
 
-TEST_F(PoolReading, ADeathIsFinalOnlyWithAReadInFlightAndBlocksNoReader) {
+TEST_F(PoolReading, ADeadClientsReadInFlightKeepsItsBufferAndBlocksNoReader) {
   PoolClient client = start_queued(64, 8);
   const auto prefetch_and_die = [&](std::uint32_t number, bool finishes) {
     Child([&] {
@@ -385,7 +385,8 @@ TEST_F(PoolReading, ADeathIsFinalOnlyWithAReadInFlightAndBlocksNoReader) {
   EXPECT_EQ(pool().recover().status(), Status::ok);
   prefetch_and_die(1, false);
   expect_scan(client, 8);
-  EXPECT_EQ(pool().recover().status(), Status::client_died);
+  EXPECT_EQ(pool().recover().status(), Status::ok);
+  EXPECT_EQ(stats().pins, 1U);
 }
 
 // Each value only grows, so a stale page would lose an increment.

@@ -171,10 +171,11 @@ TEST_F(Policy, ItFollowsThePoolsSize) {
 
 TEST_F(Policy, APageThatMovesKeepsItsPlaceInItsQueue) {
   constexpr std::uint32_t kLarge = 4096, kPopular = 256;
-  start(kLarge);
+  start(32768);  // In a pool that was created smaller, no page moves.
+  ASSERT_EQ(client->resize(kLarge), Status::ok);
   scan(kOther, kLarge);
   warm(kPopular, 20);
-  scan(kScanned, kLarge / 4);  // They join the main queue, and may move again.
+  scan(kScanned, kLarge / 4);  // They join the main queue.
   warm(kPopular, 20);
   ASSERT_GT((**placed).counters()->moves, kPopular / 2);
   scan(2 * kScanned, kLarge / 2);
@@ -414,10 +415,10 @@ TEST(Lanes, ItNamesNoVictimWhenAllArePinnedAndFindsTheOneThatIsNot) {
   BarePool pool(200);
   get_all(pool, 0, 200);
   for (BufferId buffer = 0; buffer < 200; ++buffer) {
-    pool.descriptor(buffer).add(detail::pool::kPin);
+    pool.descriptor(buffer).set(detail::pool::kWriter);
   }
   EXPECT_EQ(pool.load(1000), BUFMAP_NONE);
-  pool.descriptor(197).leave(detail::pool::kPin);
+  pool.descriptor(197).clear(detail::pool::kWriter);
   EXPECT_EQ(pool.load(1000), 197);
 }
 
@@ -430,9 +431,9 @@ TEST(Lanes, TheNextVictimsAreKnownAhead) {
   for (unsigned round = 0; round < kRounds; ++round) {
     const std::vector<std::byte> before(pool.area().begin(), pool.area().end());
     std::set<BufferId> next;
-    pool.client(1).for_each_next_victim(pool, [&](BufferId buffer, BarePool::Word /*state*/) {
-      return next.insert(buffer).second;
-    });
+    pool.client(1).for_each_next_victim(
+        pool, [&](BufferId buffer, BarePool::Word /*state*/) { return next.insert(buffer).second; },
+        SIZE_MAX);
     ASSERT_TRUE(std::ranges::equal(before, pool.area()));
     ASSERT_LE(next.size(), kBuffers / 4);
     for (unsigned misses = 0; misses < kMissesInARound;) {
@@ -469,10 +470,13 @@ TEST(Lanes, ALookAheadThatStopsGoesOnInTheSameLane) {
   get_all(pool, 0, 256);
   for (const BufferId stop : {128, 0}) {
     BufferId last = BUFMAP_NONE;
-    pool.client().for_each_next_victim(pool, [&](BufferId buffer, BarePool::Word /*state*/) {
-      last = buffer;
-      return buffer < stop;
-    });
+    pool.client().for_each_next_victim(
+        pool,
+        [&](BufferId buffer, BarePool::Word /*state*/) {
+          last = buffer;
+          return buffer < stop;
+        },
+        SIZE_MAX);
     EXPECT_EQ(last / 64, 2);
   }
 }

@@ -295,9 +295,14 @@ TEST_F(PoolWriting, ADeathInTheStorageEndsEveryWaitForIt) {
       EXPECT_EQ(doomed.truncate(block(0), 1), Status::ok);
     });
     ASSERT_TRUE(WIFSIGNALED(child.wait()));
-    const bool in_flush = call == "write" || call == "sync";
-    EXPECT_EQ(in_flush ? checkpoint.step(1).status() : client.extend(block(0)).status(),
-              Status::client_died);
+    if (call == "write" || call == "sync") {
+      // Nobody knows how the dead client's sync ended.
+      EXPECT_EQ(checkpoint.step(1).status(), call == "sync" ? Status::sync_failed : Status::ok);
+      EXPECT_EQ(client.flush(), Status::ok);
+      EXPECT_EQ(stats().dirty, 0U);
+      continue;
+    }
+    EXPECT_EQ(client.extend(block(0)).status(), Status::client_died);
     EXPECT_EQ(client.clean(1).status(), Status::client_died);
     EXPECT_EQ(client.oldest_log_position().status(), Status::client_died);
   }

@@ -17,7 +17,7 @@ TEST(PoolProgress, EveryRecovererLearnsOfADeathWithHolds) {
     const detail::SharedPool shared = *detail::SharedPool::open(pool.memory());
     std::optional<detail::ClientSlot> slot;
     Process::run_and_die([&] {
-      slot = *shared.claim_client();
+      slot = *claim_slot(shared);
       shared.records[slot->index()].will_hold();
     });
     const auto recover = [&] { EXPECT_EQ(pool->recover().status(), Status::client_died); };

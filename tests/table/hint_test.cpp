@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "support/scale.hpp"
+#include "table/bare_table.hpp"
 #include "table/fixture.hpp"
-#include "table/hashed_hints.hpp"
 #include "table/hint_words.hpp"
 
 namespace bufmap::test {
@@ -161,9 +161,7 @@ TEST(TableHint, FollowsALongChainAndForgetsWhatIsErased) {
     ASSERT_TRUE(inserted(client, tags[i], static_cast<BufferId>(i)));
   }
   for (std::size_t i = 0; i < tags.size(); ++i) {
-    const detail::HashedHints hints = detail::hashed(client);
-    hints.prefetch(hints.hash(tags[i]));
-    EXPECT_EQ(hints.lookup_hint(tags[i], hints.hash(tags[i])), static_cast<BufferId>(i));
+    EXPECT_EQ(client.lookup_hint(tags[i]), static_cast<BufferId>(i));
     client.erase(tags[i]);
     EXPECT_EQ(client.lookup_hint(tags[i]), std::nullopt);
   }

@@ -14,6 +14,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -80,7 +81,8 @@ typedef struct bufmap_pool_counters {
   uint64_t checkpoint_writes; /**< pages written by checkpoints and flushes */
   uint64_t lock_waits;        /**< times that a client waited for a content lock */
   uint64_t io_waits;          /**< times that it waited for another's read, write or eviction */
-  uint64_t reserved[6];
+  uint64_t abandoned;         /**< 1 once a client's death has ended the pool */
+  uint64_t reserved[5];
 } bufmap_pool_counters;
 
 /** Exact while no client is at work, and approximate otherwise. */
@@ -144,6 +146,43 @@ BUFMAP_API int bufmap_pool_view(bufmap_pool_client* client, const bufmap_tag* ta
  * size of zero it only checks that. */
 BUFMAP_API int bufmap_page_view_read(const bufmap_pool_client* client, const bufmap_page_view* view,
                                      size_t offset, void* bytes, size_t size);
+
+/** The page of a view where it lies, or NULL if that is no view. Read it through bufmap_page_peek.
+ * Until a later check has succeeded, those bytes may be anything: assume only that a page's size of
+ * them can be read. */
+BUFMAP_API const void* bufmap_page_view_data(const bufmap_pool_client* client,
+                                             const bufmap_page_view* view);
+
+/** Succeeds if all that was read so far came from the page as it was when the view was taken.
+ * Otherwise it returns BUFMAP_E_PAGE_CHANGED. */
+BUFMAP_API int bufmap_page_view_check(const bufmap_pool_client* client,
+                                      const bufmap_page_view* view);
+
+/** Pins the page of a view and locks it in the mode `lock`, if it is still as the view saw it.
+ * Otherwise it returns BUFMAP_E_PAGE_CHANGED. It waits for readers, and never for a writer. */
+BUFMAP_API int bufmap_page_view_lock(bufmap_pool_client* client, const bufmap_page_view* view,
+                                     int lock, bufmap_page* page);
+
+/** @cond */
+BUFMAP_API void bufmap_detail_copy_unseen(void* to, const void* from, size_t size);
+#if defined(__SANITIZE_THREAD__)
+#define BUFMAP_DETAIL_COPY_RACILY bufmap_detail_copy_unseen
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define BUFMAP_DETAIL_COPY_RACILY bufmap_detail_copy_unseen
+#endif
+#endif
+#ifndef BUFMAP_DETAIL_COPY_RACILY
+#define BUFMAP_DETAIL_COPY_RACILY memcpy
+#endif
+/** @endcond */
+
+/** Copies bytes from a viewed page, which a writer may be changing. It is a memcpy that
+ * ThreadSanitizer does not report, and whose result the compiler does not fetch a second time. */
+static inline void bufmap_page_peek(void* to, const void* from, size_t size) {
+  BUFMAP_DETAIL_COPY_RACILY(to, from, size);
+  __atomic_signal_fence(__ATOMIC_ACQUIRE);
+}
 
 /** Pins `count` blocks from `first` on, unlocked, through the batch lookup. All or none. */
 BUFMAP_API int bufmap_pool_get_range(bufmap_pool_client* client, const bufmap_tag* first,

@@ -4,8 +4,11 @@
 
 #include <bufmap/tag.hpp>
 
+#include <bit>
 #include <compare>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace bufmap::detail {
 
@@ -13,6 +16,14 @@ struct Key {
   static Key of(const Tag& tag) noexcept {
     return {join(tag.tablespace, tag.database),
             join(tag.relation, static_cast<std::uint32_t>(tag.fork)), tag.block};
+  }
+
+  // The same in fewer instructions, for a tag that was stored long ago or whose use can wait.
+  static Key load(const Tag& tag) noexcept {
+    static_assert(std::endian::native == std::endian::little && offsetof(Tag, block) == 16);
+    std::uint64_t words[2];
+    std::memcpy(words, &tag, sizeof words);
+    return {words[0], words[1], tag.block};
   }
 
   Tag tag() const noexcept {

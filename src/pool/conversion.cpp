@@ -1,12 +1,13 @@
-// The conversion of a pool from layout version 1, in place.
+// The conversion of a pool from an earlier layout version, in place.
 //
 // The converter first raises the version, so that the old library refuses the pool. Its work is
 // then a sequence of steps, none of which overwrites what it or a later step reads:
-//   - one for each descriptor, which moves down as it shrinks;
-//   - one for each piece of the pages, which move down by the length of a piece to be aligned;
+//   - from version 1, one for each descriptor, which moves down as it shrinks;
+//   - from version 1, one for each piece of the pages, which move down to be aligned;
 //   - a last one, which builds the rest anew from the descriptors.
 // The header counts the steps, so if the converter is killed, the next one repeats at most one.
-#include "pool/version1.hpp"
+// Release 0.2.0 took the first two kinds in the same way, so its conversion can be finished too.
+#include "pool/conversion.hpp"
 
 #include <chrono>
 #include <cstring>
@@ -34,18 +35,40 @@ struct alignas(kLineBytes) OldDescriptor {
   Key key;
 };
 
+// The control block of version 2.
+struct Version2Control {
+  // It followed the replacement policy's area, in the first gap that had room.
+  static std::size_t offset(const Config& config, const Layout& layout) noexcept {
+    const std::size_t lanes = (config.buffers + 63) / 64;
+    const std::size_t lanes_at = align_up(384 + (lanes + 63) / 64 * 8, kLineBytes);
+    const std::size_t ghosts_at = align_up(lanes_at + lanes * 272, kLineBytes);
+    std::size_t before = layout.gaps[0].begin, after = layout.gaps[1].begin;
+    const auto place = [&](std::size_t bytes) {
+      std::size_t& gap = before + bytes <= layout.pages ? before : after;
+      return (gap += bytes) - bytes;
+    };
+    place(align_up(ghosts_at + (config.buffers * 23 / 64 + 1) * 32, kLineBytes));
+    return place(sizeof(Version2Control));
+  }
+
+  std::byte locks[4 * kLineBytes];
+  std::uint64_t syncs_begun, sync_evicted, sync_failures, syncs_repaired;
+  std::byte sync_lock[16];
+  std::uint64_t sync_durable, last_error;
+  std::uint8_t writes_lost;
+  alignas(kLineBytes) std::uint32_t hooks;
+};
+
 class Conversion {
  public:
   Conversion(Memory memory, const Config& config) noexcept
       : memory_(memory), config_(config), old_(*SharedPool::outline(config)) {}
 
-  bool has_begun() const noexcept { return header().is_version2(); }
+  bool has_left_version1() const noexcept { return header().version() != 1; }
 
   Status run() noexcept {
-    if (!has_begun()) {
-      if (const Status status = check_idle(); status != Status::ok) {
-        return status;  // It has written nothing.
-      }
+    if (const Status status = check_idle(); status != Status::ok) {
+      return status;  // It has written nothing.
     }
     // A dead converter leaves nothing that the step count does not describe.
     const ClientSlots converters(header().converter_hint, &header().converter, 1);
@@ -61,7 +84,7 @@ class Conversion {
   }
 
   Version1Summary summary() const noexcept {
-    if (has_begun()) {
+    if (has_left_version1()) {
       return header().version1;
     }
     Version1Summary sum{};
@@ -84,8 +107,9 @@ class Conversion {
     return sum;
   }
 
-  HazardSlots old_clients() const noexcept {
-    return {header().converter_hint, &memory_[Version1Layout::kControlBytes],
+  HazardSlots old_clients(std::uint32_t version) const noexcept {
+    return {header().converter_hint,
+            &memory_[version == 1 ? Version1Layout::kControlBytes : sizeof(Header)],
             static_cast<std::uint32_t>(config_.max_clients)};
   }
 
@@ -95,9 +119,15 @@ class Conversion {
     return {reinterpret_cast<T*>(&memory_[offset]), count};
   }
   Header& header() const noexcept { return all<Header>(0, 1)[0]; }
+  Layout plan() const noexcept { return SharedPool::plan(config_, header().pages_shift); }
 
   Status check_idle() const noexcept {
-    const HazardSlots clients = old_clients();
+    const std::uint32_t version = header().version();
+    if (version == kFormat.version || version != header().form()) {
+      return Status::ok;  // Its conversion has begun.
+    }
+    const HazardSlots clients = old_clients(version);
+    const std::size_t records = version == 1 ? old_.records : plan().records;  // Holds come first.
     Status status = header().abandoned.load(relaxed) != 0 ? Status::client_died : Status::ok;
     for (std::uint32_t i = 0; i < clients.count() && status == Status::ok; ++i) {
       const ProcessId holder = clients.owner(i).holder();
@@ -106,11 +136,12 @@ class Conversion {
       }
       if (!os::is_dead(holder, &clients.owner(0))) {
         status = Status::busy;
-      } else if (all<OldRecord>(old_.records, config_.max_clients)[i].holds != 0) {
+      } else if (all<OldRecord>(records, config_.max_clients)[i].holds != 0) {
         status = Status::client_died;
       }
     }
-    return has_begun() ? Status::ok : status;  // A rival may have overwritten what was read.
+    return header().version() != version ? Status::ok
+                                         : status;  // A rival may have overwritten what was read.
   }
 
   // The signal fence keeps the next step's stores behind the count, should the process be killed.
@@ -120,20 +151,44 @@ class Conversion {
   }
 
   Status convert() noexcept {
-    if (!has_begun()) {
+    if (const Status status = check_idle(); status != Status::ok) {
+      return status;  // The last converter was the old library's, and is now a client.
+    }
+    const std::uint32_t form = header().form();
+    if (form == kFormat.version) {
+      return Status::ok;
+    }
+    if (header().version() != kFormat.version) {
+      begin(form);
+    }
+    const Status status = form == 1 ? convert_version1() : convert_version2();
+    if (status == Status::ok) {
+      header().converting_from.store(0, release);  // Pairs with the acquire in Header::form().
+    }
+    return status;
+  }
+
+  void begin(std::uint32_t form) const noexcept {
+    if (header().version() == 1) {
       header().version1 = summary();
       header().pages_shift = old_.shift_at(memory_.data());
       advance(1);
-      fence(release);  // Pairs with the fence in Header::is_version2().
-      header().stamp.seal(kFormat);
-      std::atomic_signal_fence(seq_cst);
+    } else if (form == 2) {
+      const auto& old = all<Version2Control>(Version2Control::offset(config_, plan()), 1)[0];
+      header().version2 = {old.syncs_begun,  old.sync_evicted,
+                           old.sync_durable, old.sync_failures != old.syncs_repaired,
+                           old.writes_lost,  old.hooks};
     }
+    header().converting_from.store(form, relaxed);
+    fence(release);  // Pairs with the fence in Header::version().
+    header().stamp.seal(kFormat);
+    std::atomic_signal_fence(seq_cst);
+  }
+
+  Status convert_version1() const noexcept {
     std::uint64_t step = header().conversion_step.load(relaxed);
-    if (step == 0) {
-      return Status::ok;
-    }
     const std::size_t shift = header().pages_shift;
-    const Layout layout = SharedPool::plan(config_, shift);
+    const Layout layout = plan();
     for (; step <= config_.buffers; advance(++step)) {
       move_descriptor(layout, step - 1);
     }
@@ -144,16 +199,54 @@ class Conversion {
       std::memcpy(&memory_[layout.pages + at], &memory_[old_.pages + at],
                   std::min(shift, page_bytes - at));
     }
-    const Status status = rebuild(layout);
-    if (status == Status::ok) {
-      advance(0);
+    return rebuild(layout);
+  }
+
+  // The tags, the mapping, the log positions and the counters stay where they are.
+  Status convert_version2() const noexcept {
+    const Result<SharedPool> pool = SharedPool::open(memory_, 2);
+    if (!pool) {
+      return pool.status();
     }
-    return status;
+    pool->map.recover();  // Its clients had slots of their own.
+    SharedPool::clear_gaps(memory_, plan());
+    for (std::uint32_t slot = 0; slot < pool->clients.count(); ++slot) {
+      std::ranges::for_each(slots_of(pool->clients, slot), HazardSlots::clear);
+    }
+    for (BufferId buffer = 0; buffer < pool->buffers; ++buffer) {
+      Descriptor& descriptor = pool->descriptor(buffer);
+      descriptor.clear(~(kValid | kDirty | kWritten | kRetired));
+      std::ranges::fill(std::as_writable_bytes(std::span(&descriptor, 1)).subspan(sizeof(Label)),
+                        std::byte{0});
+      pool->io[buffer].oldest_in_write.store(0, relaxed);
+      admit(*pool, buffer);
+    }
+    const Version2Summary& sum = header().version2;
+    SyncState& syncs = pool->control->io.syncs;
+    syncs.begun.store(sum.syncs_begun, relaxed);
+    syncs.evicted.store(sum.sync_evicted, relaxed);
+    syncs.failures.store(sum.has_unrepaired_sync, relaxed);
+    syncs.durable = sum.sync_durable;
+    syncs.writes_lost = sum.writes_lost != 0;
+    pool->control->io.hooks.store(sum.hooks, relaxed);
+    return Status::ok;
+  }
+
+  // Tells the parts that only advise of the buffer's page.
+  static void admit(const SharedPool& pool, BufferId buffer) noexcept {
+    Descriptor& descriptor = pool.descriptor(buffer);
+    descriptor.set_reads(0);
+    descriptor.set_usage(Replacement::admitted());
+    descriptor.set_hits_to_move(pool.move_after);
+    if (const Key key = descriptor.key(); (descriptor.state() & kValid) != 0) {
+      pool.extent(key.tag()).cover(key.tag());
+      pool.hints.add(Position(key.tag()), buffer);
+    }
   }
 
   void move_descriptor(const Layout& layout, std::size_t index) const noexcept {
     const OldDescriptor old = all<OldDescriptor>(old_.descriptors, config_.buffers)[index];
-    const std::span fresh = all<LockableDescriptor>(layout.descriptors, config_.buffers);
+    const std::span fresh = all<Descriptor>(layout.descriptors, config_.buffers);
     std::ranges::fill(std::as_writable_bytes(fresh.subspan(index, 1)), std::byte{0});
     if ((old.state & OldDescriptor::kHasPage) != 0) {
       fresh[index].set_key(old.key);
@@ -177,7 +270,7 @@ class Conversion {
       if (const auto rival = table->insert(descriptor.key().tag(), buffer); !rival || *rival) {
         return Status::corrupt;
       }
-      pool->extent(descriptor.key().tag()).cover(descriptor.key().tag());
+      admit(*pool, buffer);
     }
     const Version1Summary& sum = header().version1;
     ClientRecord& record = pool->records[0];
@@ -198,7 +291,7 @@ class Conversion {
 
 }  // namespace
 
-Status convert_version1(Memory memory, const Config& config) noexcept {
+Status convert(Memory memory, const Config& config) noexcept {
   return Conversion(memory, config).run();
 }
 
@@ -209,7 +302,7 @@ BufferPool::Stats version1_stats(Memory memory, const Config& config) noexcept {
   stats.buffers = config.buffers;
   stats.page_size = config.page_size;
   stats.max_clients = config.max_clients;
-  stats.clients = pool.has_begun() ? 0 : pool.old_clients().held();
+  stats.clients = pool.has_left_version1() ? 0 : pool.old_clients(1).held();
   stats.used = sum.used;
   stats.dirty = sum.dirty;
   stats.hits = sum.hits;

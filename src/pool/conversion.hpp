@@ -1,4 +1,4 @@
-// Pools that release 0.1.0 stored, in layout version 1.
+// Pools that releases 0.1.0 and 0.2.0 stored, in layout versions 1 and 2.
 #pragma once
 
 #include <bufmap/pool.hpp>
@@ -9,9 +9,9 @@ namespace bufmap::detail::pool {
 
 // Converts an idle pool where it lies, or finishes a conversion that was cut short. It gives busy
 // while an old client lives, and client_died if one died with holds. Then nothing has changed.
-Status convert_version1(Memory memory, const BufferPool::Config& config) noexcept;
+Status convert(Memory memory, const BufferPool::Config& config) noexcept;
 
-// The statistics of a pool that is not yet converted. It writes nothing.
+// The statistics of a pool of version 1 that is not yet converted. It writes nothing.
 BufferPool::Stats version1_stats(Memory memory, const BufferPool::Config& config) noexcept;
 
 }  // namespace bufmap::detail::pool

@@ -1,0 +1,124 @@
+// The first steps of every hit: from a tag to the buffer that probably holds its page. They are in
+// a public header so that a C++ program inlines its optimistic reads.
+//
+// A hint names the buffer. In a large pool the hint and the page are each a cache miss, so the
+// page's two preferred buffers are fetched meanwhile. src/pool/placement.hpp keeps pages in those.
+//
+// The descriptor alone decides what a buffer holds, so a wrong guess costs only time.
+//
+// Progress: wait-free.
+#pragma once
+
+#include <bufmap/c/pool.h>
+#include <bufmap/detail/os/cpu.hpp>
+#include <bufmap/detail/os/origin.hpp>
+#include <bufmap/detail/pool/hints.hpp>
+#include <bufmap/detail/pool/label.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace bufmap::detail::pool {
+
+// A page's two preferred buffers, which may be the same. The first is a fixed stride from that of
+// the block before, so a run of blocks has no collisions, up to the size of the pool.
+struct Homes {
+  BUFMAP_INLINE Homes(const Tag& tag, std::uint64_t stride, std::uint64_t buffers) noexcept
+      : first(at(Position(tag).of_fork + static_cast<std::uint32_t>(tag.block * stride >> 32),
+                 buffers)),
+        second(at(Position(tag).fingerprint, buffers)) {}
+
+  BUFMAP_INLINE static BufferId at(std::uint32_t fraction, std::uint64_t buffers) noexcept {
+    return static_cast<BufferId>(fraction * buffers >> 32);
+  }
+
+  bool has(BufferId buffer) const noexcept { return buffer == first || buffer == second; }
+
+  BufferId first, second;
+};
+
+// One for each client.
+struct Locator {
+  BUFMAP_INLINE Label& label(BufferId buffer) const noexcept {
+    return *reinterpret_cast<Label*>(descriptors +
+                                     static_cast<std::uint32_t>(buffer) * kDescriptorBytes);
+  }
+  BUFMAP_INLINE std::byte* page(BufferId buffer) const noexcept {
+    return pages + static_cast<std::uint32_t>(buffer) * page_size;
+  }
+  BUFMAP_INLINE bool predicts() const noexcept { return hits->load(relaxed) >= predicts_from; }
+
+  // One comparison tells a small pool's client from a large one's, and both from one that has no
+  // quick way: a forked child's copy, or any under ThreadSanitizer. See origin.hpp.
+  BUFMAP_INLINE bool is_in(const std::uint64_t& generation) const noexcept {
+    return process->generation.load(std::memory_order_relaxed) == generation;
+  }
+  BUFMAP_INLINE bool is_quick() const noexcept { return is_in(quick_generation); }
+  BUFMAP_INLINE bool is_quick_and_small() const noexcept { return is_in(small_generation); }
+
+  // These two are false if the page must be looked up. The caller checks the buffer's tag.
+  BUFMAP_INLINE bool guess_in_small_pool(const Tag& tag, BufferId& buffer) const noexcept {
+    return hints.find(Position(tag), buffer);
+  }
+  BUFMAP_INLINE bool guess_in_large_pool(const Tag& tag, BufferId& buffer) const noexcept {
+    const Position position(tag);
+    if (!predicts()) {
+      return hints.find(position, buffer);
+    }
+    // Damaged memory could name any buffer, and a prefetch of any address is harmless.
+    const Homes homes(tag, block_stride->load(relaxed), active->load(relaxed));
+    prefetch_for_read(page(homes.first));
+    prefetch_for_read(&label(homes.first));
+    prefetch_for_read(page(homes.second));
+    prefetch_for_read(&label(homes.second));
+    return hints.find(position, buffer) && label(buffer).hits_to_move() == 0;
+  }
+
+  BUFMAP_INLINE void count_use(Label& used) const noexcept {
+    if (const std::uint8_t usage = used.usage(); usage < most_usage) [[unlikely]] {
+      used.set_usage(usage + 1U);
+    }
+  }
+  BUFMAP_INLINE void count_hit(Label& used) const noexcept {
+    count_use(used);
+#if defined(__x86_64__) && !defined(BUFMAP_OBSERVED)
+    asm volatile("incq %0" : "+m"(*hits));  // Compilers never join a relaxed load and its store.
+#else
+    hits->store(hits->load(relaxed) + 1, relaxed);
+#endif
+  }
+
+  // An optimistic read begins as in a sequence lock. The tag that it sees may be a mixture of two,
+  // but then the version has changed, and the check afterwards fails.
+  BUFMAP_INLINE bool try_view(BufferId buffer, const Tag& tag,
+                              bufmap_page_view& view) const noexcept {
+    Label& viewed = label(buffer);
+    const std::uint64_t version = viewed.version();
+    if (!Label::is_stable(version) || !viewed.holds(tag)) [[unlikely]] {
+      return false;
+    }
+    count_hit(viewed);
+    view = {version, buffer, 0};
+    return true;
+  }
+  BUFMAP_INLINE bool try_view(const Tag& tag, bufmap_page_view& view) const noexcept {
+    BufferId buffer = 0;
+    const bool is_guessed = is_quick_and_small() ? guess_in_small_pool(tag, buffer)
+                                                 : is_quick() && guess_in_large_pool(tag, buffer);
+    return is_guessed && try_view(buffer, tag, view);
+  }
+
+  const ProcessState* process;
+  std::uint64_t quick_generation, small_generation;
+  Hints hints;
+  std::byte* descriptors;
+  std::byte* pages;
+  std::size_t page_size;
+  Atomic<std::uint64_t>* hits;  // In the client's record.
+  std::uint64_t predicts_from;  // The count of hits at which a pause in predicting ends.
+  std::uint8_t most_usage;
+  const Atomic<std::uint64_t>* block_stride;  // These two are in the pool's header.
+  const Atomic<std::uint32_t>* active;
+};
+
+}  // namespace bufmap::detail::pool

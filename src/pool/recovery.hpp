@@ -1,0 +1,202 @@
+// Taking back what a dead client held. Every pin, claim, write and lock names its client, so the
+// recoverer adopts the slot, and ends each in the dead client's name as that one would have.
+//
+//   a seat, a slot, or kWriter with a stable version   is released
+//   a write                                            has failed, so the page is dirty
+//   a claim, on a buffer with a whole page             is given up
+//   a claim on any other buffer                        frees it, and ends its mapping
+//   a committed move                                   is finished
+//   a queued read                                      keeps its buffers, and others may revoke it
+//
+// Each repair can be repeated, so a recoverer may die too. A client that died with holds cannot be
+// repaired: see client_record.hpp. Only its seats and slots are released, and the pool is
+// abandoned.
+//
+// It reads every descriptor once for each dead client, and waits for nobody.
+#pragma once
+
+#include "pool/holders.hpp"
+#include "pool/shared.hpp"
+
+namespace bufmap::detail::pool {
+
+template <class Design>
+class Repair {
+ public:
+  Repair(const Shared<Design>& pool, std::uint32_t slot) noexcept : pool_(pool), slot_(slot) {
+    map_.repair();
+  }
+  Repair(const Repair&) = delete;
+  ~Repair() { map_.leave(); }
+
+  void release_pins() const noexcept;
+  void undo_work() noexcept;
+
+ private:
+  void end_claim(BufferId buffer) noexcept;
+  void end_resize() noexcept;
+
+  const Shared<Design>& pool_;
+  std::uint32_t slot_;
+  Signature dead_{slot_};
+  typename Design::MapClient map_{pool_.map, slot_};
+  Replacement replacement_{pool_, pool_.records[slot_]};
+};
+
+template <class Design>
+void Repair<Design>::release_pins() const noexcept {
+  for (Slot& slot : slots_of(pool_.clients, slot_)) {
+    const PinName name{slot.exchange(0, seq_cst)};
+    fence_after_modify();  // Pairs with the fence in Descriptor::sleep().
+    if (name.bits != 0 && pool_.has(name.buffer())) {
+      pool_.descriptor(name.buffer()).wake_drainers();
+    }
+  }
+  for (BufferId buffer = 0; buffer < pool_.buffers; ++buffer) {
+    Descriptor& descriptor = pool_.descriptor(buffer);
+    for (unsigned seat = 0; seat < kSeats; ++seat) {
+      if (descriptor.seat(seat) >> 1 == dead_.id) {
+        descriptor.set_seat(seat, 0);
+        descriptor.wake_drainers();
+      }
+    }
+  }
+  pool_.records[slot_].cleanup_buffer.store(0, relaxed);
+}
+
+template <class Design>
+void Repair<Design>::undo_work() noexcept {
+  Control& control = *pool_.control;
+  const bool moved = control.moves.lock.is_held_by(dead_);
+  const bool reserved = control.reservation.is_held_by(dead_);
+  if (moved) {
+    control.moves.finish(pool_, map_);
+  }
+  for (BufferId buffer = 0; buffer < pool_.buffers; ++buffer) {
+    Descriptor& descriptor = pool_.descriptor(buffer);
+    if ((descriptor.state() & (kClaimer | kWriting)) == (dead_.claimer | kWriting)) {
+      end_write(descriptor, pool_.io[buffer], false);
+    }
+    if ((descriptor.state() & kClaimer) == dead_.claimer) {
+      end_claim(buffer);
+    }
+    // The kernel may go on filling the buffers of a queued read, so they stay pinned, by nobody.
+    if (const Word seen = descriptor.state(); (seen & kExclusion) == dead_.writer) {
+      descriptor.change(~kExclusion, (seen & kQueued) != 0 ? kWriter : 0);
+      replacement_.freed(buffer);
+    }
+    if (reserved) {
+      descriptor.end_reservation();
+    }
+    if ((descriptor.state() & kStarving) != 0) {
+      descriptor.change(~kStarving);
+    }
+  }
+  if (moved) {
+    control.moves.end();
+  }
+  if (control.resizing.is_held_by(dead_)) {
+    end_resize();
+  }
+  for (SignedLock* lock : {&control.reservation, &control.resizing, &control.cleanups,
+                           &control.io.ranges.mutex, &control.io.syncs.lock}) {
+    if (lock->is_held_by(dead_)) {
+      lock->unlock();
+    }
+  }
+}
+
+template <class Design>
+void Repair<Design>::end_claim(BufferId buffer) noexcept {
+  Descriptor& descriptor = pool_.descriptor(buffer);
+  const Word seen = descriptor.state();
+  if ((seen & kValid) != 0 || Descriptor::is_stable(descriptor.version())) {
+    return descriptor.end_claim(~kQueued, kValid);
+  }
+  // A tag that is half written is not mapped to this buffer.
+  if (const Key key = descriptor.key(); map_.lookup(key, pool_.hash(key)) == buffer) {
+    pool_.hints.remove(Position(key.tag()), buffer);
+    map_.erase(key, pool_.hash(key));
+  }
+  forget_writes(pool_.io[buffer], pool_.control->io.syncs);
+  descriptor.end_claim(kExclusion | kQueued, 0);
+  replacement_.freed(buffer);
+}
+
+// Buffers retire from the top down and return from the bottom up, so the size is where that ended.
+template <class Design>
+void Repair<Design>::end_resize() noexcept {
+  const auto has_retired = [&](BufferId buffer) {
+    return (pool_.descriptor(buffer).state() & (kValid | kInUse)) == kRetired;
+  };
+  BufferId active = pool_.buffers;
+  while (active > pool_.active() && has_retired(active - 1)) {
+    --active;
+  }
+  for (BufferId buffer = pool_.active(); buffer < active; ++buffer) {
+    pool_.descriptor(buffer).change(~kRetired);
+    replacement_.freed(buffer);
+  }
+  pool_.set_active(active);
+}
+
+// An exclusive lock is a hold too, and is counted only if no slot names it.
+template <class Design>
+bool has_holds(const Shared<Design>& pool, std::uint32_t slot) noexcept {
+  return pool.records[slot].holds.get() != 0 ||
+         std::ranges::any_of(slots_of(pool.clients, slot), [](const Slot& pin) {
+           return PinName{HazardSlots::read(pin)}.mode() == LockMode::exclusive;
+         });
+}
+
+// Frees the slots of dead clients, and returns how many.
+template <class Design>
+std::size_t recover_clients(const Shared<Design>& pool) noexcept {
+  const auto repair = [&](std::uint32_t slot) {
+    Repair dead(pool, slot);
+    dead.release_pins();
+    // In an abandoned pool, an earlier holder of the slot may have signed a half-changed page.
+    if (!pool.is_abandoned()) {
+      dead.undo_work();
+    }
+    pool.records[slot].holds.reset();
+  };
+  // It is recorded ahead of the adoption: after that, a second recoverer would take the slot for a
+  // live client's.
+  const auto notice = [&](std::uint32_t slot, ProcessId dead) {
+    if (has_holds(pool, slot) && pool.clients.owner(slot).holder() == dead) {
+      pool.header->abandoned.store(1, relaxed);
+      fence(release);  // Pairs with the acquires in Counter::get() and Owner::holder().
+    }
+  };
+  return pool.clients.recover(repair, notice);
+}
+
+template <class Design>
+Result<std::size_t> recover(const Shared<Design>& pool) noexcept {
+  const std::size_t count = recover_clients(pool);
+  return pool.is_abandoned() ? Result<std::size_t>(Status::client_died) : count;
+}
+
+// For a caller whom a pin has defeated with `failure`. The pin may be a dead client's, so if any is
+// recovered the result is Status::ok, and the caller tries again.
+template <class Design>
+Status recover_after(const Shared<Design>& pool, Status failure) noexcept {
+  const Result<std::size_t> recovered = recover(pool);
+  return recovered && *recovered == 0 ? failure : recovered.status();
+}
+
+// Clients without holds cost it no system call.
+template <class Design>
+void recover_if_a_holder_died(const Shared<Design>& pool) noexcept {
+  const ProcessId self = os::current_process(pool.header);
+  for (std::uint32_t slot = 0; slot < pool.clients.count(); ++slot) {
+    const ProcessId holder = has_holds(pool, slot) ? pool.clients.owner(slot).holder() : self;
+    if (holder != self && holder != ProcessId::none && os::is_dead(holder, pool.header)) {
+      static_cast<void>(recover(pool));
+      return;
+    }
+  }
+}
+
+}  // namespace bufmap::detail::pool

@@ -1,0 +1,64 @@
+// The table as the pool uses it: with no hint array, since the pool keeps hints of its own, and
+// with a hash that the caller computes once.
+#pragma once
+
+#include <bufmap/table.hpp>
+
+#include <cstdint>
+
+namespace bufmap::detail {
+
+// A table of layout version 1, which is buckets alone.
+class BareTable : public Table {
+ public:
+  static Result<std::size_t> bytes(const Config& config) noexcept;
+  static Result<BareTable> create(Memory memory, const Config& config) noexcept;
+  static Result<BareTable> open(Memory memory) noexcept;
+
+ private:
+  explicit BareTable(const TableView& view) noexcept : Table(view) {}
+};
+
+// These take the key in registers. They are in insert.cpp and erase.cpp.
+BUFMAP_API std::int32_t insert_bare(TableClient& client, std::uint64_t database, std::uint64_t fork,
+                                    std::uint32_t block, Bucket& bucket, BufferId buffer) noexcept;
+BUFMAP_API void erase_bare(TableClient& client, std::uint64_t database, std::uint64_t fork,
+                           std::uint32_t block, Bucket& bucket) noexcept;
+
+// A client of a pool's table. Its results are the C API's codes, and `hash` is the key's under the
+// table's seed. The pool owns the slot, checks for a fork, and tells ThreadSanitizer what it needs.
+class BareClient {
+ public:
+  // These three are in clients.cpp. The slot's holder calls leave() last, and its recoverer calls
+  // repair() first.
+  BUFMAP_API BareClient(const BareTable& table, std::uint32_t slot) noexcept;
+  BUFMAP_API void repair() noexcept;
+  BUFMAP_API void leave() noexcept;
+
+  BUFMAP_INLINE BufferId lookup(const Key& key, std::uint64_t hash) noexcept {
+    Bucket& bucket = core_.table.bucket_at(hash);
+    bucket.prefetch_keys();
+    const Probe seen = probe(core_.table, bucket, key);
+    if (seen.outcome == Probe::kMiss || seen.outcome == Probe::kHit) [[likely]] {
+      return seen.outcome == Probe::kHit ? seen.state.buffer() : BUFMAP_NONE;
+    }
+    return core_.lookup_slow(key.database, key.fork, key.block);
+  }
+  BUFMAP_INLINE std::int32_t insert(const Key& key, std::uint64_t hash, BufferId buffer) noexcept {
+    return insert_bare(core_, key.database, key.fork, key.block, core_.table.bucket_at(hash),
+                       buffer);
+  }
+  BUFMAP_INLINE void erase(const Key& key, std::uint64_t hash) noexcept {
+    Bucket& bucket = core_.table.bucket_at(hash);
+    bucket.prefetch_for_writer();
+    erase_bare(core_, key.database, key.fork, key.block, bucket);
+  }
+  void replace(const Key& key, BufferId expected, BufferId desired) noexcept {
+    core_.replace(key.tag(), expected, desired);
+  }
+
+ private:
+  TableClient core_;
+};
+
+}  // namespace bufmap::detail
