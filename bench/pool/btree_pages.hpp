@@ -54,31 +54,20 @@ class BufmapPages {
     Mapping memory;
     BufferPool pool;
   };
-  // Each load is a checked copy.
-  struct View {
-    template <class T>
-    T load(std::size_t offset) const {
-      T value{};
-      static_cast<void>(view.read(offset, std::as_writable_bytes(std::span(&value, 1))));
-      return value;
-    }
-    bool is_current() const { return view.is_current(); }
-
-    BufferPool::View view;
-    Block block;
-  };
+  using View = BufferPool::View;
   using Locked = BufferPool::Page;
 
   BufmapPages(const Cache& cache, Transfers& transfers)
       : client_(require(cache.pool.attach(make_storage(transfers)), "attaching")) {}
 
   View view(Block block) {
-    const Result<BufferPool::View> view = client_.view(tag_of(block));
-    return {view ? *view : load_and_view(block), block};
+    const Result<View> view = client_.view(tag_of(block));
+    return view ? *view : load_and_view(block);
   }
   Locked lock(const View& view) {
-    Locked page = require(client_.get_shared(tag_of(view.block)), "getting a node");
-    return view.is_current() && page.try_upgrade() ? std::move(page) : Locked();
+    Result<Locked> page = client_.upgrade(view, LockMode::exclusive);
+    return page.status() == Status::page_changed ? Locked()
+                                                 : require(std::move(page), "locking a node");
   }
   Locked extend(Block& block) {
     Locked page = require(client_.extend(tag_of(kRoot)), "extending the tree");
@@ -91,10 +80,10 @@ class BufmapPages {
   static Tag tag_of(Block block) { return {1663, 5, 16384, 0, block}; }
 
   // The get reads the page, or waits for its writer.
-  [[gnu::noinline]] BufferPool::View load_and_view(Block block) {
+  [[gnu::noinline]] View load_and_view(Block block) {
     for (;;) {
       const Locked page = require(client_.get_shared(tag_of(block)), "getting a node");
-      if (const Result<BufferPool::View> view = client_.view(tag_of(block))) {
+      if (const Result<View> view = client_.view(tag_of(block))) {
         return *view;
       }
     }

@@ -17,6 +17,7 @@ namespace engine {
 
 using Client = bufmap::BufferPool::Client;
 using Page = bufmap::BufferPool::Page;
+using View = bufmap::BufferPool::View;
 
 inline void require(bufmap::Status status) {
   require(status == bufmap::Status::ok, bufmap::message(status));

@@ -59,16 +59,12 @@ struct Node {
     return static_cast<std::uint32_t>(
         std::ranges::upper_bound(entries, entries + count, key, {}, &Entry::key) - entries);
   }
-  const Entry* find(Key key) const {
-    const std::uint32_t after = rank(key);
-    return after != 0 && entries[after - 1].key == key ? &entries[after - 1] : nullptr;
-  }
   Block child_for(Key key) const { return static_cast<Block>(entries[rank(key) - 1].value); }
 
   // The node must not be full.
   void put(Key key, Value value) {
     const std::uint32_t after = rank(key);
-    if (find(key) != nullptr) {
+    if (after != 0 && entries[after - 1].key == key) {
       entries[after - 1].value = value;
       return;
     }

@@ -1,12 +1,15 @@
 // One process's view of the B+tree.
 //
-// Locks are taken from the root down, and a parent's is kept until its child's is held. A put first
-// tries with only its leaf locked exclusively. If that is full, it starts again with exclusive
-// locks, and splits each full node on its way, so that a parent always has room.
+// A descent takes no lock: it searches each node where it lies, through a view, and starts again if
+// a check fails. A put then locks only its leaf. If that is full, it goes down once more with
+// exclusive locks, keeping a parent's until its child's is held, and splits each full node on its
+// way, so that a parent always has room.
 #pragma once
 
 #include <bufmap/read_stream.hpp>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <initializer_list>
 #include <optional>
@@ -21,19 +24,20 @@ class Tree {
   explicit Tree(Database& database) : log_(database.log()), client_(database.attach()) {}
 
   std::optional<Value> get(Key key) {
-    Page page = *client_.get_shared(tag_of(kRoot));
-    Node node = read(page);
-    for (; !node.is_leaf(); node = read(page)) {
-      page = *client_.get_shared(tag_of(node.child_for(key)));
+    for (;;) {
+      const View leaf = find_leaf(key);
+      const std::optional<Node::Entry> entry = search(leaf, key);
+      if (leaf.is_current()) {
+        return entry && entry->key == key ? std::optional(entry->value) : std::nullopt;
+      }
     }
-    const Node::Entry* entry = node.find(key);
-    return entry != nullptr ? std::optional(entry->value) : std::nullopt;
   }
 
   // Others see the value at once. A crash may lose it until commit() has returned.
   void put(Key key, Value value) {
-    Page page = try_lock_leaf(key);
-    if (!page) {
+    Page page = lock_leaf(key);
+    if (read(page).is_full()) {
+      page.release();  // Locks are taken from the root down.
       page = split_down_to_leaf(key);
     }
     Node leaf = read(page);
@@ -89,18 +93,64 @@ class Tree {
     }
   }
 
-  // The result is empty if the leaf is full, or is the root.
-  Page try_lock_leaf(Key key) {
-    Page page = *client_.get_shared(tag_of(kRoot));
-    Node node = read(page);
-    for (; node.level > 1; node = read(page)) {
-      page = *client_.get_shared(tag_of(node.child_for(key)));
+  // The last entry whose key is at most `key`. Until the view is checked, the page may have held
+  // anything, so the count is clamped and the result is not yet to be used.
+  static std::optional<Node::Entry> search(const View& node, Key key) {
+    const auto entry = [&node](std::uint32_t index) {
+      const std::size_t offset = offsetof(Node, entries) + index * sizeof(Node::Entry);
+      return Node::Entry{node.load<Key>(offset), node.load<Value>(offset + sizeof(Key))};
+    };
+    std::uint32_t low = 0;
+    std::uint32_t high = std::min(node.load<std::uint32_t>(offsetof(Node, count)), Node::kCapacity);
+    while (low < high) {
+      const std::uint32_t middle = (low + high) / 2;
+      if (entry(middle).key <= key) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
     }
-    if (node.is_leaf()) {
-      return {};
+    return low != 0 ? std::optional(entry(low - 1)) : std::nullopt;
+  }
+
+  View view(Block block) {
+    for (Page held;;
+         held = *client_.get_shared(tag_of(block))) {  // Reads it, or awaits its writer.
+      if (const bufmap::Result<View> taken = client_.view(tag_of(block))) {
+        return *taken;
+      }
+      held.release();
     }
-    Page leaf = *client_.get_exclusive(tag_of(node.child_for(key)));
-    return read(leaf).is_full() ? Page() : std::move(leaf);
+  }
+
+  // Empty if the parent has changed. The first check vouches for the child's block, and the second
+  // that the child was not split before its own view was taken.
+  std::optional<View> step_down(const View& parent, Key key) {
+    const std::optional<Node::Entry> entry = search(parent, key);
+    if (!entry || !parent.is_current()) {
+      return std::nullopt;
+    }
+    const View child = view(static_cast<Block>(entry->value));
+    return parent.is_current() ? std::optional(child) : std::nullopt;
+  }
+
+  // The result is the key's leaf if it then passes a check.
+  View find_leaf(Key key) {
+    View node = view(kRoot);
+    while (node.load<std::uint32_t>(offsetof(Node, level)) != 0) {
+      const std::optional<View> child = step_down(node, key);
+      node = child ? *child : view(kRoot);
+    }
+    return node;
+  }
+
+  Page lock_leaf(Key key) {
+    for (;;) {
+      bufmap::Result<Page> leaf = client_.upgrade(find_leaf(key), bufmap::LockMode::exclusive);
+      if (leaf.status() != bufmap::Status::page_changed) {
+        return *std::move(leaf);
+      }
+    }
   }
 
   Page split_down_to_leaf(Key key) {
