@@ -102,9 +102,9 @@ Status describe(const BufferPool& pool, Memory /*memory*/, std::ostream& out) {
                              << counters->checkpoint_writes << '\n';
     field(out, "waits") << counters->lock_waits << " for locks, " << counters->io_waits
                         << " for I/O\n";
-  } else {
-    field(out, "layout") << "version 1, which the next client converts\n";
+    return report_end(counters->abandoned != 0, out);
   }
+  field(out, "layout") << "an earlier version, which the next client converts\n";
   return Status::ok;
 }
 

@@ -108,6 +108,20 @@ TEST_F(Inspect, ReportsDamage) {
   inspect(name.text(), 1, {message(Status::truncated)});
 }
 
+TEST_F(Inspect, ReportsAPoolThatADeathHasEnded) {
+  const TempDirectory directory;
+  const FileStorage files = *FileStorage::open(directory.c_str(), 512);
+  const BufferPool pool = *segment.place<BufferPool>("pool", {1, 1, 512});
+  Child([&] {
+    BufferPool::Client writer = *pool.attach(files);
+    const BufferPool::Page page = *writer.extend(tag_of(0));
+    raise(SIGKILL);
+  }).wait();
+  ASSERT_EQ(pool.recover().status(), Status::client_died);
+  inspect(name.text(), 1, {"ENDED", message(Status::client_died)});
+  inspect(std::string(name.text()) + " --pages", 1, {"ENDED", "dirty,exclusive"});
+}
+
 TEST_F(Inspect, ReportsAProcArrayThatADeathHasEnded) {
   ASSERT_TRUE(segment.place<ProcArray>("array", {.max_clients = 2}));
   inspect(name.text(), 0, {"a proc array"});
