@@ -4,7 +4,6 @@
 #include <bufmap/detail/os/atomic.hpp>
 #include <bufmap/detail/os/deadline.hpp>
 #include <bufmap/detail/os/seam.hpp>
-#include <bufmap/status.hpp>
 
 #include <algorithm>
 #include <chrono>
@@ -110,7 +109,6 @@ class DeathWatch {
 
   static constexpr std::chrono::milliseconds kPeriod{200};
 
-  DeathWatch() = default;
   explicit DeathWatch(Looks& looks) noexcept : looks_(&looks) {}
 
   // For a waiter that keeps others out. It leaves the looks to them, if any are waiting.
@@ -135,23 +133,8 @@ class DeathWatch {
     return looked_ = looks_->compare_exchange(seen_, seen_ + 1, relaxed, relaxed);
   }
 
-  // Calls `bool sleep(Instant deadline)`, which may return early and is false at the deadline. Once
-  // in each period it returns the result of `Status check()`.
-  template <class Sleep, class Check>
-  Status wait(Sleep sleep, Check check) noexcept {
-    if (deadline_ == kNever) {
-      deadline_ = os::now() + kPeriod;
-    }
-    if (sleep(deadline_) && !has_passed(deadline_)) {
-      return Status::ok;
-    }
-    deadline_ = kNever;
-    return check();
-  }
-
  private:
-  Instant deadline_ = kNever;
-  Looks* looks_ = nullptr;
+  Looks* looks_;
   Instant start_ = kNever;
   std::uint32_t seen_ = 0;
   bool looked_ = false, bars_others_ = false;

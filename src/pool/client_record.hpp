@@ -11,19 +11,21 @@
 
 namespace bufmap::detail::pool {
 
-class Counter {
+template <class T>
+class CounterOf {
  public:
-  std::uint64_t get() const noexcept { return value_.load(acquire); }  // Pairs with claim_slot().
-  BUFMAP_INLINE void add(std::uint64_t amount = 1) noexcept {
+  T get() const noexcept { return value_.load(acquire); }  // Pairs with claim_slot().
+  BUFMAP_INLINE void add(T amount = 1) noexcept {
     value_.store(value_.load(relaxed) + amount, relaxed);
   }
   BUFMAP_INLINE void subtract() noexcept { value_.store(value_.load(relaxed) - 1, relaxed); }
   void reset() noexcept { value_.store(0, relaxed); }
-  Atomic<std::uint64_t>& word() noexcept { return value_; }
+  Atomic<T>& word() noexcept { return value_; }
 
  private:
-  Atomic<std::uint64_t> value_;
+  Atomic<T> value_;
 };
+using Counter = CounterOf<std::uint64_t>;
 
 struct alignas(kLineBytes) ClientRecord {
   // These two enclose whatever recovery could not undo: an exclusive lock, an extension, a drop,
@@ -38,7 +40,8 @@ struct alignas(kLineBytes) ClientRecord {
     holds.subtract();
   }
 
-  Counter holds;
+  CounterOf<std::uint32_t> holds;
+  Atomic<std::uint32_t> reading_ahead;  // Its share of the ReadBudget.
   Counter hits, reads, evictions, retries, moves;
   Counter eviction_writes, cleaner_writes, checkpoint_writes;
   Counter lock_waits, io_waits;

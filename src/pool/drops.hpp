@@ -46,7 +46,7 @@ Status Dropper<Design>::drop(const Range& range) noexcept {
       status =
           RangeLocks(session_).with_lock(range, RangeUse::drop, [&] { return drop_barred(range); });
     }
-    if (status != Status::page_pinned || (status = recover_after(pool_, status)) != Status::ok) {
+    if (status != Status::page_pinned || !session_.after_refusal()) {
       return status;
     }
   }

@@ -165,7 +165,7 @@ Result<BufferId> Evictor<Design>::reserve_idle_buffer() noexcept {
   if (result.ok()) {
     return result;
   }
-  const Status status = recover_after(pool_, Status::all_pinned);
+  const Status status = recover_when_full(pool_);
   return status == Status::ok ? Result<BufferId>(BUFMAP_NONE) : status;
 }
 

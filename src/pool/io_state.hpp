@@ -28,6 +28,10 @@ struct alignas(32) BufferIo {
     awaited_sync.store(0, release);
   }
 
+  // A buffer with kQueued has no page to write. This then has the process_id() of its reader, or
+  // zero if that one's storage cannot say when a dead process's reads have ended.
+  Atomic<std::uint64_t>& reader() noexcept { return oldest_in_write; }
+
   Atomic<std::uint64_t> newest;        // The log position of the last change.
   Atomic<std::uint64_t> oldest;        // That of the first change since a write began.
   Atomic<std::uint64_t> awaited_sync;  // The number of the first sync that covers the last write.

@@ -23,6 +23,7 @@
 #include "pool/extent.hpp"
 #include "pool/io_state.hpp"
 #include "pool/move.hpp"
+#include "pool/read_budget.hpp"
 #include "pool/replacement.hpp"
 #include "storage/page_size.hpp"
 
@@ -106,7 +107,9 @@ struct Control {
   alignas(kLineBytes) SignedLock reservation;  // See eviction.hpp.
   SignedLock resizing;
   SignedLock cleanups;  // It guards the records' cleanup_buffer.
-  Atomic<std::uint32_t> reading_ahead;
+  DeathWatch::Looks looks;
+  Atomic<std::uint32_t> last_full_look;  // See recover_when_full().
+  ReadBudget reading_ahead;
   IoControl io;
 };
 

@@ -126,10 +126,13 @@ Status Locks<Design>::drain(BufferId buffer, const Holders& others, bool reads,
   Status status = attempt(kAtOnce) ? Status::ok : Status::timed_out;
   if (status != Status::ok && deadline != kAtOnce) {
     session_.record.lock_waits.add();
-    status = session_.wait(deadline, attempt);
+    status = session_.wait(deadline, attempt, /*bars_others=*/true);
   }
   if (status != Status::ok) {
     descriptor.end_exclusion(session_.self);
+    if (status == Status::timed_out && deadline != kAtOnce) {
+      session_.after_refusal();
+    }
   } else if ((descriptor.state() & kHot) != 0) {
     descriptor.clear(kHot);
   }

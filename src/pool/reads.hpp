@@ -9,6 +9,10 @@
 //   closed -> ahead -> closed by the owner -> open, or free if the read failed
 //                   -> closed by another   -> revoked -> free
 //
+// The kernel may go on reading after the owner has died, so recovery leaves the pin, in nobody's
+// name. Any client adopts such an orphan, and ends its read as failed, once the storage says that
+// the dead process's queues are gone.
+//
 // Invariants
 //   1. One compare-and-swap turns kReadAhead into the claim, so the owner opens the page or another
 //      client revokes it, never both.
@@ -20,6 +24,8 @@
 // Progress. Nobody waits for another client's queued read: revoking takes no I/O and no wait. A
 // client that gathers buffers for a read holds several claims, and waits for none meanwhile.
 #pragma once
+
+#include <bufmap/process.hpp>
 
 #include <span>
 
@@ -71,49 +77,55 @@ class Reads {
  private:
   void end_read(BufferId buffer, bool succeeded) noexcept;
   void complete(ReadQueue::Ticket ticket) noexcept;
+  void end_queued(BufferId buffer, bool succeeded) noexcept;
+  void unmark(BufferId buffer) noexcept;
+  void free_orphans() noexcept;
 
   Session<Design>& session_;
   Frames<Design>& frames_;
   const Shared<Design>& pool_ = session_.pool;
+  ReadBudget& budget_ = pool_.control->reading_ahead;
   ReadQueue queue_;
+  Instant next_orphans_ = kAtOnce;  // When to ask again about those that had to stay.
 };
 
 template <class Design>
 bool Reads<Design>::try_reserve(std::uint32_t most) noexcept {
-  if (queue_.is_open() && !queue_.is_full()) {
-    Atomic<std::uint32_t>& ahead = pool_.control->reading_ahead;
-    const auto limit = static_cast<std::uint32_t>(pool_.active()) / 4;
-    for (std::uint32_t seen = ahead.load(relaxed); seen + most <= limit;) {
-      if (ahead.compare_exchange(seen, seen + most, relaxed, relaxed)) {
-        return true;
-      }
-    }
-  }
-  return false;
+  free_orphans();
+  return queue_.is_open() && !queue_.is_full() &&
+         budget_.try_take(session_.record, most, static_cast<std::uint32_t>(pool_.active()) / 4);
 }
 
 template <class Design>
 bool Reads<Design>::try_queue(const JoinedRead& read, std::uint32_t reserved) noexcept {
+  const UsableExtensions& storage = session_.storage.extensions();
+  const std::uint64_t reader = storage.has_queue != nullptr ? process_id() : 0;
   for (const BufferId buffer : std::span(read.buffers, read.count)) {
+    pool_.io[buffer].reader().store(reader, relaxed);
     pool_.descriptor(buffer).set(kQueued);  // Should this client die, the read may have started.
   }
-  const bool queued = read.count != 0 && queue_.start(session_.storage.extensions(), read);
+  const bool queued = read.count != 0 && queue_.start(storage, read);
   if (const std::uint32_t used = queued ? read.count : 0; used != reserved) {
-    pool_.control->reading_ahead.fetch_sub(reserved - used, relaxed);
+    budget_.give_back(session_.record, reserved - used);
   }
-  if (queued) {
-    for (const BufferId buffer : std::span(read.buffers, read.count)) {
-      pool_.descriptor(buffer).end_claim(~Word{0}, kReadAhead);
-    }
+  for (const BufferId buffer : std::span(read.buffers, read.count)) {
+    queued ? pool_.descriptor(buffer).end_claim(~Word{0}, kReadAhead) : unmark(buffer);
   }
   return queued;
+}
+
+// For a buffer that is closed or revoked, and that no read can fill any more.
+template <class Design>
+void Reads<Design>::unmark(BufferId buffer) noexcept {
+  pool_.descriptor(buffer).clear(kQueued);
+  pool_.io[buffer].reader().store(0, release);  // A death must not leave kQueued without it.
 }
 
 // The buffers lose their pins first, so that a miss which finds no other waits for them.
 template <class Design>
 void Reads<Design>::read_now(const JoinedRead& read) noexcept {
   for (const BufferId buffer : std::span(read.buffers, read.count)) {
-    pool_.descriptor(buffer).change(~(kExclusion | kQueued));
+    pool_.descriptor(buffer).change(~kExclusion);
   }
   const UsableExtensions& extensions = session_.storage.extensions();
   const bool joins = read.count > 1 && extensions.read_pages != nullptr;
@@ -146,17 +158,49 @@ void Reads<Design>::complete(ReadQueue::Ticket ticket) noexcept {
   const bool succeeded = queue_.await(session_.storage.extensions(), ticket);
   const JoinedRead& read = queue_.release(ticket);
   for (const BufferId buffer : std::span(read.buffers, read.count)) {
+    end_queued(buffer, succeeded);
+  }
+  budget_.give_back(session_.record, read.count);
+}
+
+// For the owner of a buffer whose read has ended.
+template <class Design>
+void Reads<Design>::end_queued(BufferId buffer, bool succeeded) noexcept {
+  Descriptor& descriptor = pool_.descriptor(buffer);
+  const bool is_wanted = claim_read_ahead(descriptor, session_.self);
+  unmark(buffer);
+  if (is_wanted) {
+    session_.replacement.arrived(buffer);
+    end_read(buffer, succeeded);
+  } else {
+    tsan::writer_publishes(&descriptor);
+    descriptor.change(~kExclusion);
+    session_.replacement.freed(buffer);
+  }
+}
+
+// An orphan is adopted first, so that its reader's name cannot change during the question.
+template <class Design>
+void Reads<Design>::free_orphans() noexcept {
+  const UsableExtensions& storage = session_.storage.extensions();
+  if (budget_.orphans() == 0 || storage.has_queue == nullptr || session_.is_inherited() ||
+      !has_passed(next_orphans_)) [[likely]] {
+    return;
+  }
+  const Word name = session_.self.writer - kWriter;
+  for (BufferId buffer = 0; buffer < pool_.buffers; ++buffer) {
     Descriptor& descriptor = pool_.descriptor(buffer);
-    if (claim_read_ahead(descriptor, session_.self)) {
-      session_.replacement.arrived(buffer);
-      end_read(buffer, succeeded);
-    } else {
-      tsan::writer_publishes(&descriptor);
-      descriptor.change(~(kExclusion | kQueued));
-      session_.replacement.freed(buffer);
+    if (Word seen = descriptor.state(); is_orphan(seen) && descriptor.replace(seen, seen + name)) {
+      const std::uint64_t reader = pool_.io[buffer].reader().load(relaxed);
+      if (reader != 0 && storage.has_queue(storage.context, reader) == 0) {
+        end_queued(buffer, false);
+      } else {
+        descriptor.change(~name);
+      }
     }
   }
-  pool_.control->reading_ahead.fetch_sub(read.count, relaxed);
+  budget_.count_orphans(pool_);
+  next_orphans_ = budget_.orphans() != 0 ? os::now() + DeathWatch::kPeriod : kAtOnce;
 }
 
 template <class Design>
@@ -175,6 +219,7 @@ void Reads<Design>::complete_reads_of(const Tag& tag) noexcept {
 
 template <class Design>
 void Reads<Design>::complete_all() noexcept {
+  free_orphans();
   while (const auto ticket = queue_.any()) {
     complete(*ticket);
   }

@@ -6,7 +6,7 @@
 //   a claim, on a buffer with a whole page             is given up
 //   a claim on any other buffer                        frees it, and ends its mapping
 //   a committed move                                   is finished
-//   a queued read                                      keeps its buffers, and others may revoke it
+//   a queued read                                      leaves orphans: see reads.hpp
 //
 // Each repair can be repeated, so a recoverer may die too. A client that died with holds cannot be
 // repaired: see client_record.hpp. Only its seats and slots are released, and the pool is
@@ -72,10 +72,14 @@ void Repair<Design>::undo_work() noexcept {
   if (moved) {
     control.moves.finish(pool_, map_);
   }
+  bool has_orphans = false;
   for (BufferId buffer = 0; buffer < pool_.buffers; ++buffer) {
     Descriptor& descriptor = pool_.descriptor(buffer);
     if ((descriptor.state() & (kClaimer | kWriting)) == (dead_.claimer | kWriting)) {
       end_write(descriptor, pool_.io[buffer], false);
+    }
+    if ((descriptor.state() & (kExclusion | kValid | kQueued)) == dead_.writer) {
+      pool_.io[buffer].reader().store(0, relaxed);
     }
     if ((descriptor.state() & kClaimer) == dead_.claimer) {
       end_claim(buffer);
@@ -85,6 +89,7 @@ void Repair<Design>::undo_work() noexcept {
       descriptor.change(~kExclusion, (seen & kQueued) != 0 ? kWriter : 0);
       replacement_.freed(buffer);
     }
+    has_orphans |= is_orphan(descriptor.state());
     if (reserved) {
       descriptor.end_reservation();
     }
@@ -92,6 +97,10 @@ void Repair<Design>::undo_work() noexcept {
       descriptor.change(~kStarving);
     }
   }
+  if (has_orphans) {
+    control.reading_ahead.count_orphans(pool_);
+  }
+  control.reading_ahead.forget(pool_, pool_.records[slot_]);
   if (moved) {
     control.moves.end();
   }
@@ -111,7 +120,7 @@ void Repair<Design>::end_claim(BufferId buffer) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   const Word seen = descriptor.state();
   if ((seen & kValid) != 0 || Descriptor::is_stable(descriptor.version())) {
-    return descriptor.end_claim(~kQueued, kValid);
+    return descriptor.end_claim(~Word{0}, kValid);
   }
   // A tag that is half written is not mapped to this buffer.
   if (const Key key = descriptor.key(); map_.lookup(key, pool_.hash(key)) == buffer) {
@@ -184,6 +193,17 @@ template <class Design>
 Status recover_after(const Shared<Design>& pool, Status failure) noexcept {
   const Result<std::size_t> recovered = recover(pool);
   return recovered && *recovered == 0 ? failure : recovered.status();
+}
+
+// The same for a miss that found every buffer pinned. Hundreds may, so only the first in each
+// period of the clock looks. Clocks that differ cost only more looks.
+template <class Design>
+Status recover_when_full(const Shared<Design>& pool) noexcept {
+  const auto period = static_cast<std::uint32_t>(os::now() / DeathWatch::kPeriod) + 1;
+  if (pool.control->last_full_look.exchange(period, relaxed) != period) {
+    return recover_after(pool, Status::all_pinned);
+  }
+  return pool.is_abandoned() ? Status::client_died : Status::all_pinned;
 }
 
 // Clients without holds cost it no system call.

@@ -71,7 +71,10 @@ class Session {
 
   // Calls `bool attempt(Instant until)` until it is true. Fails with timed_out or client_died.
   template <class Attempt>
-  Status wait(Instant deadline, Attempt attempt) noexcept;
+  Status wait(Instant deadline, Attempt attempt, bool bars_others = false) noexcept;
+  // For a call that another client has defeated, and that does not wait. A caller that keeps trying
+  // is a waiter, and after a period takes its turns to look. True if that recovered a client.
+  bool after_refusal() noexcept;
   Status await_lock(SignedLock& lock) noexcept {
     return lock.lock(self, kAtOnce)
                ? Status::ok
@@ -98,7 +101,8 @@ class Session {
   Session(const Pool& shared, ClientSlot claimed, BoundStorage bound) noexcept
       : pool(shared), slot(std::move(claimed)), storage(std::move(bound)) {}
 
-  Instant next_recovery_ = kAtOnce;  // For waits that are shorter than a DeathWatch's period.
+  DeathWatch retries_{pool.control->looks};
+  Instant retried_by_ = kAtOnce;  // A later refusal is the first of a new series.
 };
 
 template <class Design>
@@ -118,27 +122,31 @@ Result<Session<Design>> Session<Design>::attach(const Pool& pool, const Storage&
 
 template <class Design>
 template <class Attempt>
-Status Session<Design>::wait(Instant deadline, Attempt attempt) noexcept {
-  bool done = false;
-  const auto sleep = [&](Instant until) { return done = attempt(std::min(until, deadline)); };
-  const auto check = [&] {
-    if (done) {
-      return Status::ok;
-    }
-    if (!pool.is_abandoned() && (deadline == kNever || has_passed(next_recovery_))) {
-      next_recovery_ = os::now() + DeathWatch::kPeriod;
-      static_cast<void>(recover(pool));
-    }
-    if (pool.is_abandoned()) {
-      return Status::client_died;
-    }
-    return has_passed(deadline) ? Status::timed_out : Status::ok;
-  };
-  Status status = Status::ok;
-  for (DeathWatch watch; !done && status == Status::ok;) {
-    status = watch.wait(sleep, check);
+Status Session<Design>::wait(Instant deadline, Attempt attempt, bool bars_others) noexcept {
+  DeathWatch watch(pool.control->looks);
+  if (bars_others) {
+    watch.bar_others();
   }
-  return status;
+  while (!attempt(std::min(deadline, watch.deadline()))) {
+    const bool is_late = has_passed(deadline);
+    if (!pool.is_abandoned() && watch.is_my_turn()) {
+      recover_clients(pool);
+    } else if (is_late && !bars_others) {
+      after_refusal();
+    }
+    if (pool.is_abandoned() || is_late) {
+      return pool.is_abandoned() ? Status::client_died : Status::timed_out;
+    }
+  }
+  return Status::ok;
+}
+
+template <class Design>
+[[gnu::noinline]] bool Session<Design>::after_refusal() noexcept {
+  if (has_passed(std::exchange(retried_by_, os::now() + DeathWatch::kPeriod))) {
+    retries_ = DeathWatch(pool.control->looks);
+  }
+  return retries_.is_my_turn() && !pool.is_abandoned() && recover_clients(pool) != 0;
 }
 
 }  // namespace bufmap::detail::pool

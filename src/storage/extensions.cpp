@@ -57,6 +57,7 @@ Result<UsableExtensions> usable_extensions(const Storage& storage) noexcept {
     usable.start_read = nullptr;
     usable.finish_read = nullptr;
     usable.close_queue = nullptr;
+    usable.has_queue = nullptr;
   }
   if (storage.context != words.context || storage.write != usable.write) {
     usable.write_pages = nullptr;

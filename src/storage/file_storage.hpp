@@ -39,6 +39,7 @@ class ForkFiles {
   std::uint64_t offset_of(const Tag& tag) const noexcept {
     return std::uint64_t{tag.block} * page_size();
   }
+  int directory_descriptor() const noexcept { return directory_->descriptor(); }
   // False if direct I/O cannot use this memory. read_pages() takes any.
   bool can_transfer(const void* page) const noexcept { return directory_->can_transfer(page); }
 

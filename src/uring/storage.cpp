@@ -4,6 +4,7 @@
 // look the descriptor up late. A short or failed read is only reported: the pool then reads through
 // the file storage, which finishes partial transfers and names the cause.
 #include <bufmap/detail/os/private_memory.hpp>
+#include <bufmap/process.hpp>
 #include <bufmap/uring.hpp>
 
 #include <liburing.h>
@@ -16,6 +17,7 @@
 #include <utility>
 
 #include "os/errors.hpp"
+#include "os/process/byte_lock.hpp"
 #include "storage/file_storage.hpp"
 
 namespace bufmap::uring {
@@ -42,6 +44,21 @@ Status open_ring(std::uint32_t depth, io_uring& ring) noexcept {
   const detail::SavedErrno saved;
   io_uring_queue_exit(&low);
   return status;
+}
+
+// A ring outlives its process until its last read has ended, and keeps its registered files as
+// long. So it is given one that locks the directory's byte at the process's id.
+Status sign_ring(io_uring& ring, const ForkFiles& files) noexcept {
+  const int own = openat(files.directory_descriptor(), ".", O_RDONLY | O_CLOEXEC);
+  if (own < 0) {
+    return Status::system;
+  }
+  const int error = detail::byte_lock(own, F_OFD_SETLK, F_RDLCK, process_id()) < 0
+                        ? errno
+                        : -io_uring_register_files(&ring, &own, 1);
+  close(own);
+  errno = error;
+  return error == 0 ? Status::ok : Status::system;
 }
 
 class Queue {
@@ -118,10 +135,13 @@ int open_queue(void* context, std::uint32_t depth, void** queue) noexcept {
       status != Status::ok) {
     return static_cast<int>(status);
   }
-  *queue = detail::make_private<Queue>(*static_cast<ForkFiles*>(context), ring).release();
+  ForkFiles& files = *static_cast<ForkFiles*>(context);
+  const Status status = sign_ring(ring, files);
+  *queue = status == Status::ok ? detail::make_private<Queue>(files, ring).release() : nullptr;
   if (*queue == nullptr) {
+    const detail::SavedErrno saved;
     io_uring_queue_exit(&ring);
-    return BUFMAP_E_OUT_OF_MEMORY;
+    return status != Status::ok ? static_cast<int>(status) : BUFMAP_E_OUT_OF_MEMORY;
   }
   return BUFMAP_OK;
 }
@@ -138,6 +158,10 @@ constexpr StorageExtensions kExtensions = [] {
   };
   all.close_queue = [](void* queue) noexcept {
     detail::destroy_private(static_cast<Queue*>(queue));
+  };
+  all.has_queue = [](void* context, std::uint64_t process) noexcept {
+    const int directory = static_cast<ForkFiles*>(context)->directory_descriptor();
+    return detail::test_byte_lock(directory, process) == detail::Liveness::dead ? 0 : 1;
   };
   return all;
 }();

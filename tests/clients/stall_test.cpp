@@ -18,6 +18,8 @@
 namespace bufmap::test {
 namespace {
 
+using namespace std::chrono_literals;
+
 // Makes its thread a process of its own, which lives.
 class Judge final : detail::Observer {
  public:
@@ -82,6 +84,46 @@ TEST_F(Stall, OfTheProcArray) {
     EXPECT_TRUE(client.begin() == Status::ok && client.take_snapshot(snapshot) == Status::ok);
   };
   expect_bounded(kWaiters, wait, [&] { held.unlock(); });
+}
+
+class PoolStall : public Stall {
+ protected:
+  BufferPool::Client attach() { return *pool->attach(make_storage(zero_storage)); }
+
+  Placed<BufferPool> pool{{.buffers = 1, .max_clients = kWaiters + 1, .page_size = 512}};
+  BufferPool::Client holder = attach();
+  BufferPool::Page held = *holder.get_shared({});
+};
+
+TEST_F(PoolStall, OfALock) {
+  const auto wait = [&](unsigned i) {
+    BufferPool::Client client = attach();
+    EXPECT_TRUE(i % 2 == 0 ? client.get_exclusive({}) : client.get_shared({}));
+  };
+  expect_bounded(kWaiters, wait, [&] { held.release(); });
+}
+
+// A full pool has looks of its own, and the first is at once.
+TEST_F(PoolStall, AmongClientsThatKeepTrying) {
+  std::atomic<bool> done = false;
+  const auto poll = [&](unsigned i) {
+    for (BufferPool::Client client = attach(); !done;) {
+      const Status status = i % 3 == 0   ? client.get({0, 0, 0, 0, 1}).status()
+                            : i % 3 == 1 ? client.drop(Range::fork({}))
+                                         : client.get({})->lock_for(LockMode::exclusive, 1ms);
+      EXPECT_NE(status, Status::ok);
+      std::this_thread::sleep_for(5ms);
+    }
+  };
+  expect_bounded(3 * kWaiters, poll, [&] { done = true; });
+}
+
+TEST_F(PoolStall, ARefusedDropOrAShortWaitJudgesNobody) {
+  std::atomic<unsigned> verdicts = 0;
+  const Judge judge(1, verdicts);
+  EXPECT_EQ(attach().drop(Range::fork({})), Status::page_pinned);
+  EXPECT_EQ(attach().get({})->lock_for(LockMode::exclusive, 1us), Status::timed_out);
+  EXPECT_EQ(verdicts, 0U);
 }
 
 TEST_F(Stall, OfAnSlruBank) {

@@ -135,7 +135,7 @@ TEST_P(PoolLocks, EveryWaiterLearnsThatTheWriterDied) {
     const Status status = how == 0   ? client.get_shared(block(0)).status()
                           : how == 1 ? client.get_exclusive(block(0)).status()
                           : how == 2 ? page.lock_for(LockMode::shared, 1h)
-                          : how == 3 ? page.lock_for(LockMode::exclusive, 1ms)
+                          : how == 3 ? page.lock_for(LockMode::exclusive, 1h)
                                      : page.lock_for_cleanup();
     EXPECT_EQ(status, Status::client_died) << how;
   });
@@ -175,6 +175,14 @@ TEST_P(PoolLocks, ADeadReaderIsRecovered) {
   });
   EXPECT_EQ(first.get(block(0))->lock_for_cleanup(), Status::ok);
   EXPECT_EQ(pool().recover().status(), Status::ok);
+}
+
+TEST_P(PoolLocks, OneWhoKeepsTryingGetsPastADeadReader) {
+  die_holding([](Page& page) { page.lock_shared(); });
+  EXPECT_EQ(first.get(block(0))->lock_for(LockMode::exclusive, 1ms), Status::timed_out);
+  await([&] { return first.get(block(0))->lock_for(LockMode::exclusive, 1ms) == Status::ok; });
+  die_holding([](Page&) {});
+  await([&] { return first.truncate(block(0), 0) == Status::ok; });
 }
 
 TEST_P(PoolLocks, AForkedChildChangesNothingThroughWhatItInherited) {

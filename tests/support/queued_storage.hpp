@@ -48,6 +48,9 @@ class QueuedStorage {
       all.start_read = start_read;
       all.finish_read = finish_read;
       all.close_queue = [](void* queue) { delete static_cast<Queue*>(queue); };
+      all.has_queue = [](void* context, std::uint64_t /*process*/) {
+        return static_cast<QueuedStorage*>(context)->dead_queues_linger ? 1 : 0;
+      };
       return all;
     }();
     Storage storage = make_storage(*this);
@@ -58,11 +61,13 @@ class QueuedStorage {
   Copy copy = Copy::at_finish;
   bool ends_unasked = false;  // Otherwise a read ends only when the pool waits.
   bool newest_first = false;
+  bool dead_queues_linger = true;
   Status opening = Status::ok, starting = Status::ok;
 
   // These are kept only on request, for tests with one thread.
   bool records = false;
   std::vector<std::uint32_t> lengths;  // Of the reads that were started.
+  std::vector<void*> targets;          // The pages that reads in flight will fill.
   std::size_t most_in_flight = 0, waits = 0;
 
  private:
@@ -92,6 +97,7 @@ class QueuedStorage {
       reads.push_back({ticket, *first, {pages, count}, status});
       if (self.records) {
         self.lengths.push_back(count);
+        self.targets.insert(self.targets.end(), pages, pages + count);
         self.most_in_flight = std::max(self.most_in_flight, reads.size());
       }
     }
@@ -110,6 +116,9 @@ class QueuedStorage {
     const Read read = *chosen;
     reads.erase(chosen);
     *ticket = read.ticket;
+    for (void* const page : self.records ? read.pages : std::span<void* const>()) {
+      std::erase(self.targets, page);
+    }
     return static_cast<int>(self.copy == Copy::at_start ? read.status
                                                         : self.read_pages(read.first, read.pages));
   }

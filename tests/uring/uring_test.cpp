@@ -135,6 +135,29 @@ TEST_F(Uring, ItReadsTheFileThatAnotherProcessMadeAnew) {
   EXPECT_EQ(value_of(client, block(0)), 9U);
 }
 
+// A forked child keeps the ring alive, as a slow disk would.
+TEST_F(Uring, ADeadClientsBuffersComeBackOnceItsRingHasGone) {
+  const Shared<std::atomic<bool>> ring_may_go;
+  Child([&] {
+    PoolClient doomed = attach_to(files);
+    ASSERT_EQ(doomed.prefetch(block(5), 10), Status::ok);
+    if (fork() == 0) {
+      await([&] { return ring_may_go->load(); });
+      _exit(0);
+    }
+    raise(SIGKILL);
+  }).wait();
+  EXPECT_EQ(*pool().recover(), 1U);
+  const auto pins_after_a_scan = [&] {
+    PoolClient client = attach_to(files);
+    expect_scan(client, 1);
+    return stats().pins;
+  };
+  EXPECT_EQ(pins_after_a_scan(), 10U);
+  *ring_may_go = true;
+  await([&] { return pins_after_a_scan() == 0; });
+}
+
 TEST_F(Uring, AStreamGoesOnWhenTheKernelRefusesItsReads) {
   EXPECT_TRUE(Child([&] {
                 PoolClient client = attach_to(files);

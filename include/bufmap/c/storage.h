@@ -83,8 +83,11 @@ typedef struct bufmap_storage_extensions {
   int (*finish_read)(void* queue, int wait, uint32_t* ticket);
   /** Frees a queue that has no read in flight. */
   void (*close_queue)(void* queue);
+  /** Returns 0 only if no queue that a dead process opened can still write to memory. `process` is
+   * its bufmap_process_id(). Without this, the buffers of its queued reads stay pinned for good. */
+  int (*has_queue)(void* context, uint64_t process);
 
-  uint64_t reserved[8]; /**< Must be zero. */
+  uint64_t reserved[7]; /**< Must be zero. */
 } bufmap_storage_extensions;
 
 /** Records `extensions` in the storage's reserved words, or clears them if it is NULL. Set the
