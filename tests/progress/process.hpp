@@ -9,6 +9,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <chrono>
 #include <csetjmp>
 #include <cstdint>
 #include <functional>
@@ -29,6 +31,7 @@ struct Fate {
   unsigned frozen_at = kNoStep;
   std::function<void()> meanwhile = {};
   unsigned killed_at = kNoStep;
+  bool sleeps = false;  // Then a timed wait is no failure, and its time passes at once.
 };
 
 class Process final : private detail::Observer {
@@ -76,7 +79,7 @@ class Process final : private detail::Observer {
     if (step == fate_.frozen_at) {
       run(fate_.meanwhile);
     }
-    if (step == fate_.killed_at) {
+    if (step >= fate_.killed_at) {
       dead[id_] = true;
       std::longjmp(death_, 1);
     }
@@ -85,10 +88,15 @@ class Process final : private detail::Observer {
     }
   }
 
-  bool futex_wait(const void* /*address*/, std::uint32_t /*expected*/, detail::Instant /*deadline*/,
+  bool futex_wait(const void* /*address*/, std::uint32_t /*expected*/, detail::Instant deadline,
                   std::uint32_t /*mask*/) override {
-    detail::fatal("a client waits for another");
+    if (!fate_.sleeps || deadline == detail::kNever) {
+      detail::fatal("a client waits for another");
+    }
+    now_ = std::max(now_, deadline);
+    return false;
   }
+  detail::Instant now() override { return now_ += std::chrono::microseconds(1); }
   detail::ProcessId current_process(const void* /*shared*/) override {
     return detail::ProcessId{id_};
   }
@@ -101,6 +109,7 @@ class Process final : private detail::Observer {
   const Fate& fate_;
   const std::uint64_t id_ = dead.size();
   unsigned steps_ = 0;
+  detail::Instant now_{0};
   std::jmp_buf death_{};
 };
 

@@ -266,8 +266,8 @@ TEST(Soak, Pool) {
     ASSERT_TRUE(owner.extend(tag(0)).ok());
   }
 
-  run_crowd(Deaths::none, [&](Shift& shift) {
-    BufferPool::Client client = *pool->attach(files);
+  run_crowd(Deaths::of_readers, [&](Shift& shift) {
+    BufferPool::Client client = attach_patiently([&] { return pool->attach(files); });
     while (shift.goes_on()) {
       const unsigned block = shift.below(shift.below(2) == 0 ? kHotPages : kPages);
       if (shift.only_reads() || shift.below(4) != 0) {
@@ -276,11 +276,15 @@ TEST(Soak, Pool) {
       }
       BufferPool::Page page = *client.get_exclusive(tag(block));
       expect_current(page, block);
+      shift.may_stall();
       Counts counts;
       counts.fill(++(*writes)[block]);
       std::memcpy(page.modify().data(), counts.data(), kPageBytes);
     }
   });
+  EXPECT_EQ(pool->recover().status(), Status::ok);
+  EXPECT_EQ(pool->stats().pins, 0U);
+  EXPECT_EQ(owner.flush(), Status::ok);
   for (unsigned block = 0; block < kPages; ++block) {
     expect_current(*owner.get_shared(tag(block)), block);
   }

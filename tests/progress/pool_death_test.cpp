@@ -1,0 +1,358 @@
+// A pool's reader is killed ahead of each step of each of its paths, and in the middle of each
+// transfer. No page is lost or wrong, every buffer comes back, and nobody gets client_died.
+#include <bufmap/pool.hpp>
+#include <bufmap/pool_io.hpp>
+#include <bufmap/read_stream.hpp>
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <deque>
+#include <numeric>
+#include <ostream>
+#include <vector>
+
+#include "pool/instance.hpp"
+#include "progress/process.hpp"
+#include "support/printers.hpp"
+#include "support/queued_storage.hpp"
+#include "support/shared_memory.hpp"
+
+namespace bufmap::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Reader = BufferPool::Client;
+using Pages = std::vector<BufferPool::Page>;
+
+constexpr std::size_t kBytesOfPage = 512;
+
+constexpr Tag nth(std::uint32_t block) { return {1, 2, 3, 0, block}; }
+
+// Every byte of a block is the same: its number, or that plus kChanged.
+class SteppedDisk {
+ public:
+  static constexpr std::uint32_t kChanged = 100;
+  using Block = std::array<std::byte, kBytesOfPage>;
+
+  explicit SteppedDisk(std::uint32_t count) : blocks(count) {
+    for (std::uint32_t block = 0; block < count; ++block) {
+      blocks[block].fill(static_cast<std::byte>(block));
+    }
+    durable = blocks;
+  }
+
+  static std::size_t page_size() { return kBytesOfPage; }
+  Status read(const Tag& tag, std::span<std::byte> page) {
+    if (tag.block >= blocks.size()) {
+      return Status::no_such_page;
+    }
+    transfer(blocks[tag.block], page);
+    return Status::ok;
+  }
+  Status write(const Tag& tag, std::span<const std::byte> page) {
+    transfer(page, blocks[tag.block]);
+    return Status::ok;
+  }
+  Result<std::uint32_t> size(const Tag& /*fork*/) const {
+    return static_cast<std::uint32_t>(blocks.size());
+  }
+  static Status drop(const Range& /*range*/) { return Status::ok; }
+  Status sync() {
+    step_.load(detail::relaxed);
+    durable = blocks;
+    return Status::ok;
+  }
+
+  std::vector<Block> blocks, durable;
+
+ private:
+  void transfer(std::span<const std::byte> from, std::span<std::byte> to) {
+    std::ranges::copy(from.first(kBytesOfPage / 2), to.begin());
+    step_.load(detail::relaxed);
+    std::ranges::copy(from, to.begin());
+  }
+
+  detail::Atomic<std::uint32_t> step_{0};
+};
+
+struct Scene;
+
+struct Path {
+  const char* name;
+  void (*run)(Reader& reader);
+  void (*prepare)(Scene& scene) = [](Scene&) {};  // By clients that stay alive.
+  std::uint32_t buffers = 8;
+  bool queues_reads = false;
+  std::uint64_t BufferPool::Counters::*counted = nullptr;  // It shows that the path was taken.
+
+  friend std::ostream& operator<<(std::ostream& out, const Path& path) { return out << path.name; }
+};
+
+// The pool starts full, with the first blocks. The odd ones are dirty, and their log position is
+// their number.
+struct Scene {
+  explicit Scene(const Path& path)
+      : buffers(path.buffers),
+        disk(buffers + 4),
+        pool({.buffers = buffers, .max_clients = 7, .page_size = kBytesOfPage, .hot_after = 8}),
+        storage(path.queues_reads ? queued.storage() : make_storage(disk)) {
+    queued.records = true;
+    for (std::uint32_t block = 0; block < buffers; ++block) {
+      BufferPool::Page page = *survivor.get_exclusive(nth(block));
+      if (block % 2 != 0) {
+        std::ranges::fill(page.modify(), expected(block));
+        page.set_log_position(block);
+      }
+    }
+    path.prepare(*this);
+  }
+
+  std::byte expected(std::uint32_t block) const {
+    return static_cast<std::byte>(block +
+                                  (block < buffers ? block % 2 * SteppedDisk::kChanged : 0));
+  }
+  bool is_whole(std::span<const std::byte> page, std::uint32_t block) const {
+    return static_cast<std::size_t>(std::ranges::count(page, expected(block))) == kBytesOfPage;
+  }
+
+  // A pool this small would move no page by itself.
+  Reader attach_reader() const {
+    detail::SharedPool shared = *detail::SharedPool::open(pool.memory());
+    if (moves) {
+      shared.prediction_pause = 0;
+    }
+    return *detail::PoolAccess::handle<Reader, detail::PoolClient>(
+        detail::PoolClient::attach(shared, storage));
+  }
+
+  // Four other clients take every seat of the first `count` pages.
+  void take_seats(std::uint32_t count) {
+    for (int i = 0; i < 4; ++i) {
+      Reader& other = others.emplace_back(attach_reader());
+      for (std::uint32_t block = 0; block < count; ++block) {
+        held.push_back(*other.get(nth(block)));
+      }
+    }
+  }
+
+  void expect_every_page() {
+    held.clear();
+    others.clear();
+    // The kernel may have told a dead syncer of a failure, so the next flush reports one.
+    if (detail::SharedPool::open(pool.memory())->control->io.syncs.is_syncing) {
+      EXPECT_EQ(survivor.flush(), Status::sync_failed);
+    }
+    const Result<std::uint64_t> oldest = survivor.oldest_log_position();
+    ASSERT_EQ(oldest.status(), Status::ok);
+    for (std::uint32_t block = 0; block < disk.blocks.size(); ++block) {
+      EXPECT_TRUE(is_whole(disk.blocks[block], block) || (*oldest != 0 && *oldest <= block))
+          << "the log would be cut past block " << block;
+    }
+    for (std::uint32_t block = 0; block < disk.blocks.size(); ++block) {
+      const Result<BufferPool::Page> page = survivor.get_exclusive(nth(block));
+      for (void* const target : queued.targets) {  // A dead client's reads may end at any time.
+        std::memset(target, 0xEE, kBytesOfPage);
+      }
+      ASSERT_EQ(page.status(), Status::ok) << "block " << block;
+      EXPECT_TRUE(is_whole(page->data(), block)) << "block " << block;
+    }
+    ASSERT_EQ(survivor.flush(), Status::ok);
+    for (std::uint32_t block = 0; block < disk.blocks.size(); ++block) {
+      EXPECT_TRUE(is_whole(disk.durable[block], block)) << "durable block " << block;
+    }
+  }
+
+  void expect_every_buffer() {
+    EXPECT_EQ(pool->stats().clients, 1U);
+    ASSERT_EQ(survivor.resize(buffers), Status::ok);
+    // The whole budget of queued reads is there again, once the dead client's queue has gone.
+    queued.dead_queues_linger = false;
+    queued.lengths.clear();
+    ASSERT_EQ(survivor.drop(Range::fork(nth(0))), Status::ok);
+    EXPECT_EQ(pool->attach(queued.storage())->prefetch(nth(0), buffers), Status::ok);
+    EXPECT_EQ(std::reduce(queued.lengths.begin(), queued.lengths.end()), buffers / 4);
+    EXPECT_EQ(pool->stats().pins, 0U);
+    Pages all(buffers);
+    EXPECT_EQ(survivor.get_range(nth(2), all), Status::ok);
+  }
+
+  std::uint32_t buffers;
+  SteppedDisk disk;
+  QueuedStorage queued{make_storage(disk)};
+  Placed<BufferPool> pool;
+  Storage storage;
+  Reader survivor = *pool->attach(storage);
+  bool moves = false;
+  std::deque<Reader> others;
+  Pages held;
+};
+
+void read_often(Reader& reader, std::uint32_t block, int times) {
+  for (int i = 0; i < times; ++i) {
+    EXPECT_TRUE(reader.get_shared(nth(block)));
+  }
+}
+
+void read_stream(Reader& reader) {
+  BufferPool::ReadStream stream = *reader.open_stream();
+  EXPECT_EQ(stream.add(nth(15), 5), Status::ok);
+  while (*stream.next_shared()) {
+  }
+}
+
+const Path kPaths[] = {
+    {"Hits",
+     [](Reader& reader) {
+       BufferPool::Page page = *reader.get(nth(1));
+       page.lock_shared();
+       page.unlock();
+       read_often(reader, 1, 1);
+       EXPECT_TRUE(reader.view(nth(3))->is_current());
+     }},
+    {"HotHits", [](Reader& reader) { read_often(reader, 1, 12); }},
+    {"HitsOnFullSeats", [](Reader& reader) { read_often(reader, 1, 1); },
+     [](Scene& scene) { scene.take_seats(2); }},
+    {.name = "MorePinsThanSlots",
+     .run =
+         [](Reader& reader) {
+           Pages pages(18);
+           EXPECT_EQ(reader.get_range(nth(0), pages), Status::ok);
+         },
+     .buffers = 20},
+    {"WaitingToRead",
+     [](Reader& reader) {
+       EXPECT_EQ(reader.get(nth(1))->lock_for(LockMode::shared, 1ms), Status::timed_out);
+     },
+     [](Scene& scene) { scene.held.push_back(*scene.survivor.get_exclusive(nth(1))); }},
+    {"WaitingToWrite",
+     [](Reader& reader) {
+       EXPECT_EQ(reader.get(nth(1))->lock_for(LockMode::exclusive, 1ms), Status::timed_out);
+     },
+     [](Scene& scene) { scene.held.push_back(*scene.survivor.get_shared(nth(1))); }},
+    {.name = "Misses",
+     .run =
+         [](Reader& reader) {
+           for (std::uint32_t block = 8; block < 12; ++block) {
+             read_often(reader, block, 3);
+           }
+         },
+     .counted = &BufferPool::Counters::eviction_writes},
+    {"AFailedRead", [](Reader& reader) { EXPECT_FALSE(reader.get_shared(nth(99))); }},
+    {"AMissAmongPins",
+     [](Reader& reader) { EXPECT_EQ(reader.get(nth(9)).status(), Status::all_pinned); },
+     [](Scene& scene) {
+       scene.held.resize(8);
+       EXPECT_EQ(scene.survivor.get_range(nth(0), scene.held), Status::ok);
+     }},
+    {.name = "AStream", .run = read_stream, .buffers = 16},
+    {.name = "AQueuedStream", .run = read_stream, .buffers = 16, .queues_reads = true},
+    {.name = "FreeingOrphans",
+     .run = [](Reader& reader) { EXPECT_EQ(reader.prefetch(nth(19)), Status::ok); },
+     .prepare =
+         [](Scene& scene) {
+           Fate fate{.killed_at = kNoStep - 1};
+           const auto prefetch = [&] {
+             Reader doomed = scene.attach_reader();
+             EXPECT_EQ(doomed.prefetch(nth(16), 2), Status::ok);
+             fate.killed_at = 0;  // At its next step, before it can detach.
+           };
+           Process::run(prefetch, fate);
+           EXPECT_EQ(*scene.pool->recover(), 1U);
+           scene.queued.dead_queues_linger = false;
+           scene.queued.targets.clear();
+         },
+     .buffers = 16,
+     .queues_reads = true},
+    {.name = "Cleaning",
+     .run = [](Reader& reader) { EXPECT_TRUE(reader.clean(8)); },
+     .counted = &BufferPool::Counters::cleaner_writes},
+    {.name = "ACheckpoint",
+     .run =
+         [](Reader& reader) {
+           EXPECT_TRUE(reader.oldest_log_position());
+           BufferPool::Checkpoint checkpoint = *reader.begin_checkpoint();
+           while (*checkpoint.step(2) != 0) {
+           }
+         },
+     .counted = &BufferPool::Counters::checkpoint_writes},
+    {.name = "Moves",
+     .run =
+         [](Reader& reader) {
+           for (std::uint32_t block = 0; block < 4; ++block) {
+             read_often(reader, block, 4);
+           }
+         },
+     .prepare = [](Scene& scene) { scene.moves = true; },
+     .counted = &BufferPool::Counters::moves},
+    {"Resizing",
+     [](Reader& reader) {
+       EXPECT_EQ(reader.resize(5), Status::ok);
+       EXPECT_EQ(reader.resize(7), Status::ok);
+     }},
+};
+
+class PoolReaderDeaths : public testing::TestWithParam<Path> {
+ protected:
+  // Calls after_death(scene) for every `stride`th step. All processes may sleep.
+  static void kill_reader(unsigned stride, const std::function<void(Scene&)>& after_death) {
+    const auto attempt = [&](unsigned step) {
+      SCOPED_TRACE(testing::Message() << "killed at step " << step);
+      unsigned steps = 0;
+      const auto play = [&] {
+        Scene scene(GetParam());
+        const auto read = [&] {
+          Reader reader = scene.attach_reader();
+          GetParam().run(reader);
+        };
+        steps = Process::run(read, {.killed_at = step, .sleeps = true});
+        scene.queued.dead_queues_linger = true;
+        if (steps <= step && GetParam().counted != nullptr) {
+          EXPECT_NE((*scene.pool->counters()).*GetParam().counted, 0U);
+        }
+        after_death(scene);
+      };
+      Process::run(play, {.sleeps = true});
+      return steps;
+    };
+    for_each_step(attempt, 0, stride);
+  }
+};
+
+TEST_P(PoolReaderDeaths, AreRecoveredInFull) {
+  kill_reader(1, [](Scene& scene) {
+    ASSERT_EQ(scene.pool->recover().status(), Status::ok);
+    Process::run([&] {  // Nothing is left to wait for.
+      scene.expect_every_page();
+      scene.expect_every_buffer();
+    });
+  });
+}
+
+TEST_P(PoolReaderDeaths, AreNoticedByWhoeverWaits) {
+  kill_reader(1, [](Scene& scene) {
+    scene.expect_every_page();
+    ASSERT_EQ(scene.pool->recover().status(), Status::ok);
+    scene.expect_every_buffer();
+  });
+}
+
+// Each recoverer gets a few steps further than the last, which it finds dead too.
+TEST_P(PoolReaderDeaths, OutlastTheDeathsOfRecoverers) {
+  kill_reader(3, [](Scene& scene) {
+    const auto recover = [&] { EXPECT_EQ(scene.pool->recover().status(), Status::ok); };
+    for (unsigned step = 0; Process::run(recover, {.killed_at = step, .sleeps = true}) > step;) {
+      step += 3;
+    }
+    scene.expect_every_page();
+    scene.expect_every_buffer();
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Paths, PoolReaderDeaths, testing::ValuesIn(kPaths),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace bufmap::test
