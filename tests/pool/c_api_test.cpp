@@ -84,6 +84,55 @@ TEST_F(PoolInC, LocksViewsAndListsNameBadArguments) {
   EXPECT_EQ(bufmap_pool_list(memory.data(), 64, 0, nullptr, 0), BUFMAP_E_SHORT_MEMORY);
 }
 
+TEST_F(PoolInC, AViewIsReadInPlaceCheckedAndLocked) {
+  ASSERT_EQ(bufmap_pool_extend(client, &tag, &page), BUFMAP_OK);
+  char* const data = static_cast<char*>(page.data);
+  data[9] = 'x';
+  bufmap_page_release(client, &page);
+
+  bufmap_page_view view;
+  ASSERT_EQ(bufmap_pool_view(client, &tag, &view), BUFMAP_OK);
+  ASSERT_EQ(bufmap_page_view_data(client, &view), data);
+  char letter = 0;
+  bufmap_page_peek(&letter, data + 9, 1);
+  EXPECT_EQ(letter, 'x');
+  for (const int lock : {BUFMAP_LOCK_NONE, BUFMAP_LOCK_SHARED, BUFMAP_LOCK_EXCLUSIVE}) {
+    EXPECT_EQ(bufmap_page_view_check(client, &view), BUFMAP_OK);
+    ASSERT_EQ(bufmap_page_view_lock(client, &view, lock, &page), BUFMAP_OK);
+    EXPECT_EQ(page.data, data);
+    EXPECT_EQ(page.lock, lock);
+    bufmap_page_release(client, &page);
+  }
+  EXPECT_EQ(bufmap_page_view_check(client, &view), BUFMAP_E_PAGE_CHANGED);
+  EXPECT_EQ(bufmap_page_view_lock(client, &view, BUFMAP_LOCK_SHARED, &page), BUFMAP_E_PAGE_CHANGED);
+  EXPECT_EQ(page.data, nullptr);
+  EXPECT_EQ(bufmap_page_view_data(client, &view), data) << "an ended view can still be read";
+}
+
+TEST_F(PoolInC, WhatIsNoViewIsRefused) {
+  bufmap_page_view failed{1, 0, 0};
+  ASSERT_EQ(bufmap_pool_view(client, &tag, &failed), BUFMAP_E_NOT_CACHED);
+  for (const bufmap_page_view view : {failed, {1, 4, 0}, {1, -1, 0}, {2, 0, 0}}) {
+    page.data = &page;
+    EXPECT_EQ(bufmap_page_view_lock(client, &view, BUFMAP_LOCK_NONE, &page), BUFMAP_E_NOT_CACHED);
+    EXPECT_EQ(page.data, nullptr);
+    EXPECT_EQ(bufmap_page_view_check(client, &view), BUFMAP_E_NOT_CACHED);
+    EXPECT_EQ(bufmap_page_view_data(client, &view), nullptr);
+  }
+  const bufmap_page_view view{1, 0, 0};  // Of a buffer that has never had a page.
+  EXPECT_EQ(bufmap_page_view_lock(client, &view, BUFMAP_LOCK_NONE, &page), BUFMAP_E_PAGE_CHANGED);
+  EXPECT_EQ(bufmap_page_view_lock(client, &view, 9, &page), BUFMAP_E_BAD_OPTION);
+  EXPECT_EQ(bufmap_page_view_data(nullptr, &view), nullptr);
+  EXPECT_EQ(bufmap_page_view_data(client, nullptr), nullptr);
+  for (const int code :
+       {bufmap_page_view_check(nullptr, &view), bufmap_page_view_check(client, nullptr),
+        bufmap_page_view_lock(nullptr, &view, BUFMAP_LOCK_NONE, &page),
+        bufmap_page_view_lock(client, nullptr, BUFMAP_LOCK_NONE, &page),
+        bufmap_page_view_lock(client, &view, BUFMAP_LOCK_NONE, nullptr)}) {
+    EXPECT_EQ(code, BUFMAP_E_NULL_ARGUMENT);
+  }
+}
+
 TEST_F(PoolInC, APageGoesThroughItsWholeLife) {
   for (std::uint32_t i = 0; i < 6; ++i) {
     ASSERT_EQ(bufmap_pool_extend(client, &tag, &page), BUFMAP_OK);

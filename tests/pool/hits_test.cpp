@@ -178,7 +178,7 @@ TEST_F(PoolHits, AClientMovesNoPageWhileItKeepsEvicting) {
     ASSERT_TRUE(i < kBuffers || value_of(client, block(i % kPopular)));
   }
   EXPECT_EQ(pool().counters()->moves, 0U);
-  for (std::uint32_t i = 0; i < detail::SharedPool::kPredictionPause + 8 * kPopular; ++i) {
+  for (std::uint32_t i = 0; i < detail::SharedPool::kPredictionPause + 8UL * kPopular; ++i) {
     ASSERT_TRUE(value_of(client, block(i % kPopular)));
   }
   EXPECT_GT(pool().counters()->moves, 0U);

@@ -97,6 +97,23 @@ TEST_P(PoolLocks, AWriterKeepsNewReadersOutHoweverLongItWaits) {
   page.release();
 }
 
+// The others never pause, and stop only once the one that is in the minority has had all its turns.
+TEST_P(PoolLocks, NeitherAReaderNorAWriterStarves) {
+  for (const unsigned writers : {1U, 3U}) {
+    std::atomic<unsigned> turns = 0;
+    run_threads(4, [&](unsigned index) {
+      PoolClient client = attach();
+      const bool writes = index < writers, counts = writes == (writers == 1);
+      while (turns < 100) {
+        const Page page = *(writes ? client.get_exclusive(block(0)) : client.get_shared(block(0)));
+        EXPECT_EQ(value_in(page.data(), block(0)), 0U);
+        turns += counts ? 1 : 0;
+      }
+    });
+  }
+  EXPECT_EQ(stats().pins, 0U);
+}
+
 TEST_P(PoolLocks, ACleanupLockWaitsToBeTheOnlyPin) {
   Page page = *first.get(block(0));
   Page cleaned = *second.get(block(0));

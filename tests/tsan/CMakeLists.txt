@@ -27,9 +27,9 @@ function(sanitized_user_test name verdict)
 endfunction()
 
 foreach(name CompactLock CompactLockInC ScalableLock RestoredBias HazardDomain Table Heap Pool
-             HotPage ProcArray GroupCommit Horizon Slru)
+             HotPage Views ProcArray GroupCommit Horizon Slru)
   sanitized_user_test(${name} "no report")
 endforeach()
-foreach(name RaceWithoutLock RaceUnderCompactLock RaceUnderScalableLock)
+foreach(name RaceWithoutLock RaceUnderCompactLock RaceUnderScalableLock RaceInView)
   sanitized_user_test(${name} "ThreadSanitizer: data race")
 endforeach()

@@ -212,6 +212,38 @@ void read_and_write_pages() {
   });
 }
 
+// A page holds a count, and `rows` has what was written before each count was. A view that passes
+// its check orders the reader after that. Without `peeks`, the page is read as if it were locked.
+void view_in_place(bool peeks) {
+  static std::array<int, std::size_t{kThreads} * kRounds + 1> rows{1};
+  const test::TempDirectory directory;
+  const FileStorage files = *FileStorage::open(directory.c_str(), 512);
+  const BufferPool pool =
+      *BufferPool::create(memory, {.buffers = 1, .max_clients = kThreads, .page_size = 512});
+  static_cast<void>(*pool.attach(files)->extend({}));
+  run([&] {
+    return [peeks, client = *pool.attach(files)](int ticket) mutable {
+      const auto view = client.view({});
+      if (!view) {
+        return;
+      }
+      const std::size_t count = peeks ? view->load<std::size_t>(0)
+                                      : *reinterpret_cast<const std::size_t*>(view->data().data());
+      if (ticket % kThreads != 0) {
+        if (view->is_current() && rows[count] != 1) {
+          std::abort();
+        }
+      } else if (auto page = client.upgrade(*view, LockMode::exclusive)) {
+        rows[count + 1] = 1;
+        ++*reinterpret_cast<std::size_t*>(page->modify().data());
+      }
+    };
+  });
+  if (rows[kRounds / 2] != 1) {
+    std::abort();
+  }
+}
+
 // The writer gets the content lock at once, and must then wait for the reader to leave its slot.
 void write_behind_a_hot_reader() {
   const test::TempDirectory directory;
@@ -344,6 +376,8 @@ int main(int count, char** arguments) {
     read_and_write_pages();
   } else if (name == "HotPage") {
     write_behind_a_hot_reader();
+  } else if (name == "Views" || name == "RaceInView") {
+    view_in_place(name == "Views");
   } else if (name == "ProcArray") {
     commit_and_read();
   } else if (name == "GroupCommit") {
