@@ -3,4 +3,5 @@ if(CMAKE_CROSSCOMPILING OR CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
   return()
 endif()
 bufmap_add_test(progress_test LABEL progress OBSERVED LIBRARIES bufmap_history
-  SOURCES hazard_test.cpp pool_death_test.cpp pool_test.cpp pool_version1_test.cpp table_test.cpp)
+  SOURCES hazard_test.cpp pool_death_test.cpp pool_test.cpp pool_version1_test.cpp
+    pool_version2_test.cpp table_test.cpp)

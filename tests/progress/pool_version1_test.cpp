@@ -95,6 +95,29 @@ TEST(PoolProgress, AConversionThatIsKilledAtAnyStepIsFinishedByTheNext) {
   }
 }
 
+// That release took the same steps, but stamped version 2 and had only their count to go by.
+TEST(PoolProgress, AConversionThatRelease020LeftAtAnyStepIsFinished) {
+  unsigned unfinished = 0;
+  for_each_step(
+      [&](unsigned step) {
+        const OldPool old(384);
+        const auto convert = [&] { static_cast<void>(detail::open_pool(old.memory)); };
+        const unsigned steps = Process::run(convert, {.killed_at = step});
+        auto& header = *reinterpret_cast<detail::pool::Header*>(old.memory.data());
+        if (header.version() == detail::pool::kFormat.version && header.form() == 1) {
+          header.stamp.seal({detail::pool::kFormat.magic, 2});
+          header.converting_from.store(0, detail::relaxed);
+          ++unfinished;
+          old.expect_stats();
+          Process::run(convert, {.killed_at = step % 61});  // At each step of its beginning too.
+          Process::run([&] { old.expect_converted(); });
+        }
+        return steps;
+      },
+      0, 5);
+  EXPECT_GT(unfinished, 61U);
+}
+
 TEST(PoolProgress, AnOldPoolIsConvertedOnlyIfNoClientIsAliveOrDiedWithHolds) {
   for (const Status expected : {Status::busy, Status::client_died, Status::ok}) {
     OldPool old(128);
