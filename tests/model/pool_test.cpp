@@ -44,7 +44,7 @@ TEST(PoolModel, AWriterExcludesReaders) {
 // The first read makes the page hot, perhaps after the writer has pinned it. The second is in a
 // slot.
 TEST(PoolModel, AWriterExcludesTheReaderOfAPageThatHasJustBecomeHot) {
-  model::check(model::bounded(1, 1).reduced(), [] {
+  search([] {
     World world(1, kHotAtOnce);
     world.read(0, 0);
     ASSERT_EQ(world.stats().hot, 0U);
@@ -84,13 +84,7 @@ TEST(PoolModel, ACleanupLockWaitsForThePinOfAFormerReader) {
       world.check(pin);
       world.client(0).release(pin);
     };
-    const auto clean_up = [&] {
-      bufmap_page pin = world.get(1, 0, LockMode::none);
-      EXPECT_EQ(world.client(1).lock_for_cleanup(pin, detail::kNever), Status::ok);
-      world.change(1, pin);
-      world.client(1).release(pin);
-    };
-    model::run({scan, clean_up});
+    model::run({scan, [&] { world.clean_up(1, 0); }});
     world.expect_nothing_lost();
   });
 }

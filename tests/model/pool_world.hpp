@@ -79,7 +79,9 @@ class World {
   }
 
   detail::PoolClient& client(unsigned index) { return clients_[index]; }
+  const detail::SharedPool& pool() const { return pool_; }
   BufferPool::Stats stats() const { return pool_.stats(); }
+  BufferId buffer_of(std::uint32_t block) { return client(0).session().lookup(tag_of(block)); }
 
   // Checks that the page is the right one and up to date. With the exclusive lock it adds one.
   Status use(unsigned index, std::uint32_t block, LockMode mode, bool pin_first = false) {
@@ -106,6 +108,13 @@ class World {
   }
   void write(unsigned index, std::uint32_t block) {
     expect_usual(use(index, block, LockMode::exclusive));
+  }
+
+  void clean_up(unsigned index, std::uint32_t block) {
+    bufmap_page pin = get(index, block, LockMode::none);
+    EXPECT_EQ(client(index).lock_for_cleanup(pin, detail::kNever), Status::ok);
+    change(index, pin);
+    client(index).release(pin);
   }
 
   // For a client that has the page's lock, or its pin in the case of the cleanup lock.
@@ -157,12 +166,11 @@ inline void search(const model::Body& scenario, unsigned preemptions = 1) {
   model::check(model::seeded(300).without_timeouts(), scenario);
 }
 
-// For `scenario(hot_after)`. A waiter for a hot page's reader relies on its short time-out.
+// For `scenario(hot_after)`.
 inline void search_cold_and_hot(const std::function<void(std::uint32_t)>& scenario,
                                 unsigned preemptions = 1) {
   search([&] { scenario(kCold); }, preemptions);
-  model::check(model::bounded(1, 1).reduced(), [&] { scenario(kHotAtOnce); });
-  model::check(model::seeded(300), [&] { scenario(kHotAtOnce); });
+  search([&] { scenario(kHotAtOnce); }, preemptions);
 }
 
 }  // namespace bufmap::test::pool_model

@@ -1,0 +1,233 @@
+// The places of a pool's pins, and those who wait for their holders: writers, cleanup locks and
+// evictors. No deadline passes here, so a lost wake-up is a deadlock.
+#include <vector>
+
+#include "model/pool_world.hpp"
+
+namespace bufmap::test::pool_model {
+namespace {
+
+using detail::pool::Descriptor;
+using detail::pool::kSeats;
+using detail::pool::kSlots;
+
+// Pages do not become hot by themselves, but a reader may overflow into a slot.
+constexpr std::uint32_t kLukewarm = BufferPool::kMaxHotAfter;
+
+enum class Where : unsigned { seat, slot, crowd };
+
+Where choose_place() { return Where{model::choose(3)}; }
+
+// Unlocked pins of block 0 that leave the first client's next pin only that place.
+class Fillers {
+ public:
+  Fillers(World& world, Where next) : world_(world) {
+    // One slot has the name of a seat's pin.
+    pins_.resize(next == Where::seat ? 0 : next == Where::slot ? kSeats : kSeats + kSlots - 1);
+    for (bufmap_page& pin : pins_) {
+      pin = world.get(0, 0, LockMode::none);
+    }
+  }
+  void release() {
+    for (bufmap_page& pin : pins_) {
+      world_.client(0).release(pin);
+    }
+  }
+
+ private:
+  World& world_;
+  std::vector<bufmap_page> pins_;
+};
+
+// The first client's only pin.
+bufmap_page pin_in(World& world, Where place, LockMode mode) {
+  Fillers fillers(world, place);
+  const bufmap_page pin = world.get(0, 0, mode);
+  fillers.release();
+  const Descriptor& held = world.pool().descriptor(pin.buffer);
+  const Where found = held.crowd() != 0 ? Where::crowd : held.is_held() ? Where::seat : Where::slot;
+  model::require(found == place, "the pin is not in the place that the test is for");
+  return pin;
+}
+
+TEST(PoolLocksModel, AWriterOutwaitsAReaderInEachPlace) {
+  search([] {
+    World world(1, kLukewarm);
+    bufmap_page pin = pin_in(world, choose_place(), LockMode::shared);
+    const bool keeps_pin = model::choose(2) == 1;
+    const auto leave = [&] {
+      world.check(pin);
+      keeps_pin ? world.client(0).unlock(pin) : world.client(0).release(pin);
+    };
+    model::run({leave, [&] { world.write(1, 0); }});
+    world.client(0).release(pin);
+    world.expect_nothing_lost();
+  });
+}
+
+// Such a reader's slot is the usual one, which it leaves without a look at the descriptor.
+TEST(PoolLocksModel, AHotPagesReaderWakesTheWriterThatMarkedItsSlot) {
+  search(
+      [] {
+        World world(1, kHotAtOnce);
+        world.heat(0);
+        bufmap_page pin = world.get(0, 0, LockMode::shared);
+        model::run(
+            {[&] { world.check(pin), world.client(0).release(pin); }, [&] { world.write(1, 0); }});
+        world.expect_nothing_lost();
+      },
+      2);
+}
+
+TEST(PoolLocksModel, AReaderThatFindsNoSeatStillExcludesWriters) {
+  search([] {
+    World world(1, kLukewarm);
+    Fillers fillers(world, model::choose(2) == 0 ? Where::slot : Where::crowd);
+    const bool pin_first = model::choose(2) == 1;
+    model::run({[&] { world.read(0, 0, pin_first); }, [&] { world.write(1, 0); }});
+    fillers.release();
+    world.expect_nothing_lost();
+  });
+}
+
+TEST(PoolLocksModel, ADowngradeInEachPlaceKeepsTheNextWriterOut) {
+  search([] {
+    World world(1, kLukewarm);
+    bufmap_page pin = pin_in(world, choose_place(), LockMode::shared);
+    ASSERT_TRUE(world.client(0).try_upgrade(pin));
+    const auto downgrade = [&] {
+      world.change(0, pin);
+      world.client(0).downgrade(pin);
+      world.check(pin);
+      world.client(0).release(pin);
+    };
+    model::run({downgrade, [&] { world.write(1, 0); }});
+    world.expect_nothing_lost();
+  });
+}
+
+TEST(PoolLocksModel, ACleanupLockOutwaitsAPinInEachPlace) {
+  search([] {
+    World world(1, kLukewarm);
+    bufmap_page pin = pin_in(world, choose_place(), LockMode::none);
+    model::run(
+        {[&] { world.check(pin), world.client(0).release(pin); }, [&] { world.clean_up(1, 0); }});
+    world.expect_nothing_lost();
+  });
+}
+
+// The evictor may close the buffer before it finds the pin, or the hint that the holder has left.
+TEST(PoolLocksModel, AnEvictorReopensForAPinInEachPlaceOrAHint) {
+  search([] {
+    World world(1, kLukewarm);
+    bufmap_page pin = pin_in(world, choose_place(), LockMode::shared);
+    const unsigned act = model::choose(3);
+    const auto hold = [&] {
+      world.check(pin);
+      if (act == 1) {
+        world.latest[0] = ++static_cast<Contents*>(pin.data)->value;  // A hint may race.
+        world.client(0).mark_dirty(pin);
+      } else if (act == 2) {
+        world.client(0).unlock(pin);
+        EXPECT_EQ(world.client(0).lock(pin, LockMode::exclusive), Status::ok);
+        world.change(0, pin);
+      }
+      world.client(0).release(pin);
+    };
+    model::run({hold, [&] { world.read(1, 1); }});
+    world.expect_nothing_lost();
+  });
+}
+
+TEST(PoolLocksModel, EachWriterThatIsWokenHandsTheQueueOn) {
+  search([] {
+    World world(1, kCold, 3);
+    bufmap_page pin = world.get(0, 0, LockMode::exclusive);
+    const LockMode third = model::choose(2) == 0 ? LockMode::exclusive : LockMode::shared;
+    model::run({[&] { world.write(1, 0); }, [&] { EXPECT_EQ(world.use(2, 0, third), Status::ok); },
+                [&] { world.change(0, pin), world.client(0).release(pin); }});
+    EXPECT_EQ(world.latest[0], third == LockMode::exclusive ? 3U : 2U);
+    world.expect_nothing_lost();
+  });
+}
+
+// The holder of the buffer's next page may be waiting for them, as this one does.
+TEST(PoolLocksModel, NoWriterStaysQueuedBehindAnotherPage) {
+  const auto scenario = [] {
+    World world(1, kCold, 3);
+    bufmap_page pin = world.get(0, 0, LockMode::exclusive);
+    detail::Atomic<std::uint32_t> finished{0};
+    const auto write = [&](unsigned index) {
+      world.write(index, 0);
+      finished.fetch_add(1, detail::relaxed);
+      detail::os::futex_wake(&finished, 1, detail::kAnyWaiter);
+    };
+    const auto replace = [&] {
+      world.client(0).release(pin);
+      static_cast<void>(world.client(0).get(tag_of(1), LockMode::exclusive, pin));
+      for (std::uint32_t seen = 0; (seen = finished.load(detail::relaxed)) != 2;) {
+        detail::sleep_on(&finished, seen, detail::kNever);
+      }
+      world.client(0).release(pin);
+    };
+    model::run({[&] { write(1); }, [&] { write(2); }, replace});
+    world.expect_nothing_lost();
+  };
+  model::check(model::bounded(0, 1).without_timeouts().reduced(), scenario);
+  model::check(model::seeded(3000).without_timeouts(), scenario);
+}
+
+// The holder lets the waiter fall asleep each time, and then releases the lock and takes it again.
+TEST(PoolLocksModel, AWaiterIsOvertakenOnlySixteenTimes) {
+  unsigned most_overtakes = 0;
+  model::check(model::bounded(0, 0).without_timeouts(), [&] {
+    World world(1, kCold);
+    bufmap_page pin = world.get(0, 0, LockMode::exclusive);
+    const Descriptor& descriptor = world.pool().descriptor(pin.buffer);
+    const LockMode mode = model::choose(2) == 0 ? LockMode::exclusive : LockMode::shared;
+    bool is_served = false;
+    const auto wait = [&] {
+      bufmap_page awaited = world.get(1, 0, mode);
+      is_served = true;
+      world.client(1).release(awaited);
+    };
+    const auto overtake = [&] {
+      unsigned overtakes = 0;
+      while (!is_served) {
+        model::require(overtakes <= 16, "a waiter starves");
+        most_overtakes = std::max(most_overtakes, overtakes++);
+        while ((descriptor.state() & (detail::pool::kSleepers | detail::pool::kWritersSleep)) ==
+               0) {
+          detail::os::pause();
+        }
+        world.client(0).release(pin);
+        pin = world.get(0, 0, LockMode::exclusive);
+      }
+      world.client(0).release(pin);
+    };
+    model::run({wait, overtake});
+    EXPECT_EQ(descriptor.state() & detail::pool::kStarving, 0U);
+  });
+  EXPECT_EQ(most_overtakes, 16U);
+}
+
+TEST(PoolLocksModel, ASignedLockExcludesAndWakesEveryWaiter) {
+  search(
+      [] {
+        detail::pool::SignedLock lock{};
+        model::Plain<int> count;
+        const auto add = [&](std::uint32_t slot) {
+          const detail::pool::Signature self(slot);
+          EXPECT_TRUE(lock.lock(self, detail::kNever));
+          EXPECT_TRUE(lock.is_held_by(self));
+          count.write(count.read() + 1);
+          lock.unlock();
+        };
+        model::run({[&] { add(0); }, [&] { add(1); }, [&] { add(2); }});
+        EXPECT_EQ(count.read(), 3);
+      },
+      2);
+}
+
+}  // namespace
+}  // namespace bufmap::test::pool_model
