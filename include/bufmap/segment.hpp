@@ -42,13 +42,17 @@ struct SegmentName {
 /// How a process maps a segment.
 struct SegmentOptions {
   HugePages huge_pages = HugePages::automatic;
-  unsigned permissions = 0600;  ///< Of a new name, whatever the umask.
-  bool read_only = false;       ///< For open(): map without write access.
+  /// Of a new name, whatever the umask. With none for others, another user's segment is refused.
+  unsigned permissions = 0600;
+  bool read_only = false;  ///< For open(): map without write access.
   /// Do not reserve memory, so that each page lands on the NUMA node that first uses it.
   bool first_touch = false;
   /// The longest wait for another creator, of the segment or of a region.
   std::chrono::milliseconds timeout = std::chrono::seconds(10);
 };
+
+/// As bufmap_dump_cached_pages().
+BUFMAP_API void dump_cached_pages(bool wanted) noexcept;
 
 using Region = bufmap_region;
 

@@ -121,19 +121,24 @@ Storage make_storage(T& backend) noexcept {
   return storage;
 }
 
+/// A host's own names for the files of a FileStorage.
+using FileNames = bufmap_file_names;
+
 /// As bufmap_file_storage_options.
 struct FileStorageOptions {
   std::uint32_t open_files = 64;  ///< From 1 to BUFMAP_FILE_STORAGE_MAX_OPEN_FILES.
   bool direct_io = false;
   bool read_only = false;
+  const FileNames* names = nullptr;
+  std::uint32_t segment_blocks = 0;
 };
 
-/// A directory with one file to a fork. Threads may share it, and a forked child may use its
+/// A directory of forks' files. Threads may share it, and a forked child may use its
 /// parent's. It must outlive its clients, but may be moved. See docs/storage.md.
 class FileStorage {
  public:
   /// Creates the directory (not its parents) if it is missing. Fails with Status::file_format if it
-  /// was made with another page size or format version.
+  /// was made with another page size, kind of names, size of segment or format version.
   BUFMAP_API static Result<FileStorage> open(const char* directory, std::size_t page_size = 8192,
                                              const FileStorageOptions& options = {}) noexcept;
 

@@ -12,6 +12,8 @@
 
 namespace bufmap {
 
+class ProcArray;
+
 /// A Placeable handle. The map starts empty and lasts as long as its memory.
 class BUFMAP_API SubtransMap {
  public:
@@ -61,8 +63,11 @@ class BUFMAP_API SubtransMap::Client {
   Status recover() noexcept;
 
  private:
+  friend ProcArray;
   friend SubtransMap;
   explicit Client(detail::Private<detail::SlruClient> pages) noexcept : pages_(std::move(pages)) {}
+
+  Result<bool> is_used_from(Xid xid) noexcept;
 
   detail::Private<detail::SlruClient> pages_;
 };

@@ -124,7 +124,11 @@ int bufmap_pool_attach(void* memory, size_t bytes, const bufmap_storage* storage
       return Status::null_argument;
     }
     const Result<SharedPool> pool = open_pool(to_memory(memory, bytes));
-    return pool ? PoolClient::attach(*pool, *storage) : pool.status();
+    if (!pool) {
+      return pool.status();
+    }
+    leave_pool_out_of_dumps(to_memory(memory, bytes), pool->config);
+    return PoolClient::attach(*pool, *storage);
   });
 }
 

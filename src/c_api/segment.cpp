@@ -46,6 +46,8 @@ SegmentName to_name(int kind, const char* name) { return {SegmentName::Kind{kind
 
 }  // namespace
 
+void bufmap_dump_cached_pages(int wanted) { dump_cached_pages(wanted != 0); }
+
 int bufmap_segment_anonymous(size_t capacity, const bufmap_segment_options* options,
                              bufmap_segment** segment) {
   return new_segment(capacity, options, segment, [](const SegmentRequest& request) {

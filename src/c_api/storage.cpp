@@ -22,12 +22,14 @@ int bufmap_file_storage_open_with(const char* directory, size_t page_size,
   *storage = {};
   bufmap::FileStorageOptions chosen;
   if (options != nullptr) {
-    if (!bufmap::detail::all_zero(options->reserved)) {
+    if (!bufmap::detail::all_zero(options->reserved) || options->segment_blocks > UINT32_MAX) {
       return BUFMAP_E_BAD_OPTION;
     }
     chosen = {.open_files = options->open_files != 0 ? options->open_files : chosen.open_files,
               .direct_io = options->direct_io != 0,
-              .read_only = options->read_only != 0};
+              .read_only = options->read_only != 0,
+              .names = options->names,
+              .segment_blocks = static_cast<uint32_t>(options->segment_blocks)};
   }
   const auto opened = bufmap::detail::open_file_storage(directory, page_size, chosen);
   if (opened) {

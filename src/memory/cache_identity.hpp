@@ -11,6 +11,19 @@
 
 namespace bufmap::detail {
 
+// An odd number that no other call gives.
+std::uint64_t draw_random() noexcept;
+
+// The boot in which `shared` is used. Zero if that is unknown, or the memory cannot outlast one.
+std::uint32_t boot_of(const void* shared) noexcept;
+
+struct Admission {
+  std::uint64_t id;      // The same for a copy of the structure.
+  std::uint64_t number;  // Not zero, and no other structure's, not even a copy's.
+  std::uint32_t boot = 0;
+  bool in_recorded_segment = false;
+};
+
 // All zeros is valid, and stands for a structure that release 0.1 created.
 class CacheIdentity {
  public:
@@ -18,9 +31,8 @@ class CacheIdentity {
   BUFMAP_API void reset() noexcept;
 
   bool is_stale() const noexcept;
-  // For a client that attaches. Fails with Status::stale, or returns a number other than zero that
-  // all clients of this structure get, and those of no other, not even of its copy.
-  BUFMAP_API Result<std::uint64_t> admit() noexcept;
+  // For a client that attaches. Fails with Status::stale.
+  Result<Admission> admit() noexcept;
 
   // Whether the segment's file is in another directory than at the last reset() or settle(). A path
   // that the structure has stored may then be the original's.
@@ -29,7 +41,7 @@ class CacheIdentity {
 
  private:
   std::atomic<std::uint64_t> random_;  // Zero until the first client.
-  // As in the UseRecord. A process that cannot see that record goes by what the others left here.
+  // As in a UseRecord. A process that cannot see that record goes by what the others left here.
   std::atomic<std::uint64_t> crashes_, file_, directory_;
 };
 static_assert(sizeof(CacheIdentity) == 32);

@@ -1,6 +1,7 @@
 #include "memory/mapping.hpp"
 
 #include <bufmap/detail/os/cpu.hpp>
+#include <bufmap/segment.hpp>
 
 #include <linux/futex.h>
 #include <linux/magic.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cinttypes>
 #include <cstdio>
@@ -29,6 +31,8 @@ namespace {
 
 // Kernels give EINVAL for the first two before 5.14, and for the last before 6.1.
 constexpr int kAdvisePopulateRead = 22, kAdvisePopulateWrite = 23, kAdviseCollapse = 25;
+
+constinit std::atomic<bool> dumps_pages{false};
 
 std::optional<std::size_t> meminfo(std::string_view key) {
   const std::optional<std::size_t> kibibytes = procfs::number("/proc/meminfo", key);
@@ -242,6 +246,54 @@ Status discard(Memory memory) {
   return status_of_call(advise(MADV_DONTNEED, page));
 }
 
+// Anonymous memory and a tmpfs without a size have no quota, and a hole in a disk's file needs
+// none.
+bool is_backed_by_quota(Memory memory) {
+  const auto has_quota = [](const struct statfs& system) {
+    return (system.f_type == TMPFS_MAGIC && system.f_blocks != 0) ||
+           static_cast<std::uint32_t>(system.f_type) == HUGETLBFS_MAGIC;
+  };
+  struct statfs system {};
+  if (const int descriptor = shared_file_descriptor(memory.data()); descriptor >= 0) {
+    return fstatfs(descriptor, &system) != 0 || has_quota(system);
+  }
+  const Backing backing = backing_of(memory);
+  return backing.pooled || (backing.has_file && backing.allocated_by == Fault::read);
+}
+
+// The advice splits the mapping, so the ends of a large one keep their transparent huge pages
+// whole.
+void leave_out_of_dumps(Memory pages) {
+  const SavedErrno saved;
+  const auto advise = [&](std::size_t page) {
+    const Memory whole = pages_within(pages, page);
+    return madvise(whole.data(), whole.size(), dumps_pages ? MADV_DODUMP : MADV_DONTDUMP) == 0;
+  };
+  const std::size_t huge = pages.size() >= 4 << 20 ? transparent_huge_page_bytes() : page_bytes();
+  if (!advise(pages.size() >= 4 * huge ? huge : page_bytes()) && errno == EINVAL) {
+    advise(backing_of(pages).largest_page_bytes);
+  }
+}
+
+bool find_resident(Memory pages, unsigned char* resident) {
+  if (mincore(pages.data(), pages.size(), resident) != 0) {
+    return false;
+  }
+  const int descriptor = shared_file_descriptor(pages.data());
+  struct stat info {};
+  if (descriptor < 0 || fstat(descriptor, &info) != 0 || info.st_uid == geteuid()) {
+    return true;
+  }
+  const off_t first = pages.data() - shared_file_start(pages.data());
+  const auto page = static_cast<off_t>(page_bytes());
+  for (off_t at = first, data = -1; at < first + std::ssize(pages); at += page, ++resident) {
+    data = data < at ? lseek(descriptor, at, SEEK_DATA) : data;
+    data = data < 0 ? first + std::ssize(pages) : data;
+    *resident = data < at + page ? *resident : 0;
+  }
+  return true;
+}
+
 // The kernel refuses the huge pages where the mapping was advised against them.
 Status refill(Memory memory) {
   if (!can_allocate(memory, memory.size())) {
@@ -260,7 +312,7 @@ Status populate(Memory memory, std::size_t absent, Fault fault) {
 Backing backing_of(Memory memory) {
   const auto begin = reinterpret_cast<std::uintptr_t>(memory.data());
   const std::uintptr_t end = begin + memory.size();
-  Backing backing{pages_overlapping(memory), page_bytes(), 0, false, Fault::read};
+  Backing backing{pages_overlapping(memory), page_bytes(), 0, false, false, Fault::read};
   std::uintptr_t from = 0, to = 0;  // The overlap between `memory` and the mapping being read.
   std::size_t uncounted = 0;        // How much of that is not yet known to be in huge pages.
   const auto count_huge = [&](std::size_t bytes, std::size_t page) {
@@ -273,6 +325,9 @@ Backing backing_of(Memory memory) {
     std::uintptr_t first = 0, last = 0;
     char mode[5] = {};
     if (std::sscanf(line, "%" SCNxPTR "-%" SCNxPTR " %4s", &first, &last, mode) == 3) {
+      const auto has = [&](const char* text) { return std::strstr(line, text) != nullptr; };
+      backing.has_file |= first < end && last > begin && has(" /") && !has(" /dev/zero") &&
+                          !has(" /memfd:") && !has(" /SYSV");
       from = std::clamp(first, begin, end);
       to = std::clamp(last, begin, end);
       uncounted = to - from;
@@ -303,3 +358,5 @@ Backing backing_of(Memory memory) {
 }
 
 }  // namespace bufmap::detail
+
+void bufmap::dump_cached_pages(bool wanted) noexcept { detail::dumps_pages = wanted; }

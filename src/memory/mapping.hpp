@@ -34,6 +34,15 @@ Status discard(Memory memory);
 // Allocates such pages again, as populate() does, but in transparent huge pages where it can.
 Status refill(Memory memory);
 
+// Whether a read of such a page can raise SIGBUS, because others may have used up what backs it.
+bool is_backed_by_quota(Memory memory);
+
+// Leaves a cache's pages out of this process's core dumps, unless the host has asked for them.
+void leave_out_of_dumps(Memory pages);
+
+// As mincore(), which would call every page resident in a file that the caller may not write.
+BUFMAP_API bool find_resident(Memory pages, unsigned char* resident);
+
 // A read allocates a page of shared memory and leaves it clean. Private memory needs a write.
 enum class Fault { read, write };
 
@@ -48,6 +57,7 @@ struct Backing {
   std::size_t largest_page_bytes;  // Transparent ones count.
   std::size_t huge_bytes;          // How much of it is in huge pages of either kind.
   bool pooled;                     // Some of it is in huge pages from the kernel's pool.
+  bool has_file;                   // Some of it is a file's, on a mounted file system.
   Fault allocated_by;
 };
 BUFMAP_API Backing backing_of(Memory memory);

@@ -149,6 +149,11 @@ Result<Mapping> SegmentFile::map(const SegmentOptions& options) const {
   if (fstat(file_.fd(), &info) != 0 || fstatfs(file_.fd(), &system) != 0) {
     return status_of(errno);
   }
+  // Anybody may take a name in /dev/shm first, and would then read all that we put there.
+  const bool shares = (options.permissions & (S_IRWXG | S_IRWXO)) != 0;
+  if (info.st_uid != geteuid() && info.st_uid != 0 && !shares && !options.read_only) {
+    return status_of(EACCES);
+  }
   if (options.huge_pages == HugePages::required && huge_page_of(system) == 0) {
     return Status::no_huge_pages;
   }
@@ -198,7 +203,14 @@ Status SegmentFile::reserve(std::size_t bytes, const SegmentOptions& options) co
   if (system.f_type == TMPFS_MAGIC && map_options(options, bytes, /*in_memory=*/true).huge_pages) {
     allocate_transparent_huge_pages(bytes);
   }
-  return huge_page == 0 ? file_.allocate(0, bytes) : allocate_huge_pages(bytes).status();
+  if (huge_page != 0) {
+    return allocate_huge_pages(bytes).status();
+  }
+  const Status status = file_.reserve(0, bytes);
+  if (status != Status::ok && errno == EOPNOTSUPP) {
+    return file_.write_zeros(sizeof(kSegmentFormat.magic), bytes - sizeof(kSegmentFormat.magic));
+  }
+  return status == Status::ok ? file_.truncate(bytes) : status;
 }
 
 // It comes before fallocate(), which takes no advice and whose small pages would have to be copied.

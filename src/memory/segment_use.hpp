@@ -13,6 +13,7 @@
 #pragma once
 
 #include <bufmap/detail/memory/mapping.hpp>
+#include <bufmap/detail/os/deadline.hpp>
 #include <bufmap/detail/os/private_memory.hpp>
 
 #include <climits>

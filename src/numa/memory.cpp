@@ -244,7 +244,8 @@ Result<Residence> locate_memory(std::span<const std::byte> memory) noexcept {
   Residence residence{};
   const bool located = pages.for_each_batch([&](std::span<void*> batch) {
     unsigned char resident[kBatch];
-    if (mincore(batch.front(), batch.size() * pages.size, resident) != 0) {
+    const Memory whole(static_cast<std::byte*>(batch.front()), batch.size() * pages.size);
+    if (!detail::find_resident(whole, resident)) {
       errno = errno == ENOMEM ? EFAULT : errno;  // Here ENOMEM means an unmapped range.
       return false;
     }

@@ -1,5 +1,17 @@
 #include "os/file.hpp"
 
+#include <endian.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <sys/xattr.h>
+
+#include <algorithm>
+
 #include "os/errors.hpp"
 
 namespace bufmap::detail {
@@ -31,6 +43,24 @@ ssize_t transfer(One one, Many many, int fd, std::span<iovec> parts, std::uint64
 }
 
 }  // namespace
+
+int stat_without_times(int at, const char* name, struct stat* info, int flags) noexcept {
+#ifdef STATX_INO
+  constexpr unsigned kWanted = STATX_INO | STATX_NLINK | STATX_SIZE | STATX_BLOCKS;
+  if (struct statx found; statx(at, name, flags, kWanted, &found) == 0) {
+    info->st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
+    info->st_ino = found.stx_ino;
+    info->st_nlink = found.stx_nlink;
+    info->st_size = static_cast<off_t>(found.stx_size);
+    info->st_blocks = static_cast<blkcnt_t>(found.stx_blocks);
+    return 0;
+  }
+  if (errno != ENOSYS && errno != EPERM) {
+    return -1;
+  }
+#endif
+  return fstatat(at, name, info, flags);
+}
 
 File::~File() {
   if (is_open()) {
@@ -79,9 +109,39 @@ Status File::write(std::span<const std::byte> page, std::uint64_t offset) const 
   return write_parts({&part, 1}, offset);
 }
 
+Status File::write_zeros(std::uint64_t offset, std::uint64_t bytes) const noexcept {
+  static std::byte zeros[64 << 10];  // Never written, so it takes no memory.
+  Status status = Status::ok;
+  for (std::uint64_t done = 0; done < bytes && status == Status::ok; done += sizeof zeros) {
+    status = write({zeros, std::min<std::size_t>(bytes - done, sizeof zeros)}, offset + done);
+  }
+  return status;
+}
+
 Status File::sync() const noexcept {
   const int result = uninterrupted([&] { return file_calls.fsync(fd_); });
   return result == 0 ? Status::ok : status_of_failed_sync(errno);
+}
+
+Status File::sync_data() const noexcept {
+  const int result = uninterrupted([&] { return file_calls.fdatasync(fd_); });
+  return result == 0 ? Status::ok : status_of_failed_sync(errno);
+}
+
+// The kernel keeps one error for the whole file, so waiting for a range past its end finds it. On
+// overlayfs that call never reaches the file underneath.
+Status File::check_write_back() const noexcept {
+  const auto wait = [&] {
+    return file_calls.sync_file_range(fd_, off_t{1} << 62, 1, SYNC_FILE_RANGE_WAIT_BEFORE);
+  };
+  if (is_on_overlayfs()) {
+    return sync();
+  }
+  if (uninterrupted(wait) == 0) {
+    return Status::ok;
+  }
+  const bool is_denied = errno == ENOSYS || errno == EPERM || errno == EINVAL;
+  return is_denied ? sync() : status_of_failed_sync(errno);
 }
 
 Status File::truncate(std::uint64_t bytes) const noexcept {
@@ -90,18 +150,55 @@ Status File::truncate(std::uint64_t bytes) const noexcept {
 }
 
 // In steps, because tmpfs undoes a whole call when a signal interrupts it.
-Status File::allocate(std::uint64_t offset, std::uint64_t bytes) const noexcept {
+Status File::reserve(std::uint64_t offset, std::uint64_t bytes) const noexcept {
   constexpr std::uint64_t kStep = std::uint64_t{4} << 20;
-  for (std::uint64_t done = 0; done < bytes;) {
-    const std::uint64_t step = bytes - done < kStep ? bytes - done : kStep;
-    const int error = file_calls.posix_fallocate(fd_, static_cast<off_t>(offset + done),
-                                                 static_cast<off_t>(step));
-    if (error != 0 && error != EINTR) {
-      return status_of(error, Status::write_failed);
-    }
-    done += error == 0 ? step : 0;
+  Status status = Status::ok;
+  for (std::uint64_t done = 0; done < bytes && status == Status::ok; done += kStep) {
+    const auto allocate = [&] {
+      return file_calls.fallocate(fd_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset + done),
+                                  static_cast<off_t>(std::min(bytes - done, kStep)));
+    };
+    status = status_of_call(uninterrupted(allocate), Status::write_failed);
   }
-  return Status::ok;
+  return status;
+}
+
+void File::prefer_writes_in_place() const noexcept {
+  if (int flags = 0; syscall(SYS_ioctl, fd_, FS_IOC_GETFLAGS, &flags) == 0) {
+    flags |= FS_NOCOW_FL;
+    syscall(SYS_ioctl, fd_, FS_IOC_SETFLAGS, &flags);
+  }
+}
+
+// Root gives the file away, and anybody else adds the owner to its access list. EINVAL means that
+// this namespace has no such user.
+Status File::admit_owner_of(const File& other) const noexcept {
+  FileInfo own{}, home{};
+  if (fstat(fd_, &own) != 0 || fstat(other.fd_, &home) != 0) {
+    return status_of(errno);
+  }
+  if (home.st_uid == own.st_uid || home.st_uid == 0 || fchown(fd_, home.st_uid, home.st_gid) == 0 ||
+      errno == EINVAL) {
+    return Status::ok;
+  }
+  const auto entry = [&](std::uint16_t tag, bool allowed) -> posix_acl_xattr_entry {
+    const auto rights = static_cast<std::uint16_t>(allowed ? own.st_mode >> 6 & 7 : 0);
+    return {htole16(tag), htole16(rights), htole32(home.st_uid)};
+  };
+  const struct {
+    posix_acl_xattr_header header;
+    posix_acl_xattr_entry entries[5];
+  } list{{htole32(POSIX_ACL_XATTR_VERSION)},
+         {entry(ACL_USER_OBJ, true), entry(ACL_USER, true), entry(ACL_GROUP_OBJ, false),
+          entry(ACL_MASK, true), entry(ACL_OTHER, false)}};
+  return fsetxattr(fd_, "system.posix_acl_access", &list, sizeof list, 0) == 0
+             ? Status::ok
+             : status_of(errno == EOPNOTSUPP ? EPERM : errno);
+}
+
+bool File::is_on_overlayfs() const noexcept {
+  struct statfs system {};
+  return fstatfs(fd_, &system) != 0 || system.f_type == OVERLAYFS_SUPER_MAGIC;
 }
 
 Result<FileInfo> File::info(const char* name) const noexcept {

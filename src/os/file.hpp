@@ -1,14 +1,12 @@
-// The file I/O under the buffer pool and the SLRU.
+// File I/O.
 //
 // Every call retries EINTR and finishes short transfers. After a failure errno holds the cause,
 // and no destructor here changes it. A full disk or quota is Status::no_space from any call.
-// Threads may share a File or a Directory, and a forked child may use its parent's.
+// Threads may share a File, and a forked child may use its parent's.
 #pragma once
 
-#include <bufmap/detail/os/deadline.hpp>
 #include <bufmap/status.hpp>
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/types.h>
@@ -16,13 +14,17 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <span>
 #include <utility>
 
 namespace bufmap::detail {
+
+// As fstatat(), but without the times. Once asked for those, Linux 6.13 and later journal new ones
+// at the file's next write, which doubles its cost.
+int stat_without_times(int at, const char* name, struct stat* info, int flags) noexcept;
 
 // The system calls that tests replace to inject faults. Change them only while no I/O runs.
 struct FileCalls {
@@ -32,13 +34,15 @@ struct FileCalls {
   int (*ftruncate)(int, off_t) = ::ftruncate;
   ssize_t (*preadv)(int, const iovec*, int, off_t) = ::preadv;
   ssize_t (*pwritev)(int, const iovec*, int, off_t) = ::pwritev;
-  int (*posix_fallocate)(int, off_t, off_t) = ::posix_fallocate;
+  int (*fdatasync)(int) = ::fdatasync;
+  int (*fallocate)(int, int, off_t, off_t) = ::fallocate;
+  int (*sync_file_range)(int, off_t, off_t, unsigned) = ::sync_file_range;
   int (*openat)(int, const char*, int, mode_t) = [](int at, const char* path, int flags,
                                                     mode_t mode) {
     return ::openat(at, path, flags, mode);
   };
   int (*close)(int) = ::close;
-  int (*fstatat)(int, const char*, struct stat*, int) = ::fstatat;
+  int (*fstatat)(int, const char*, struct stat*, int) = stat_without_times;
   int (*mkdir)(const char*, mode_t) = ::mkdir;
   int (*unlinkat)(int, const char*, int) = ::unlinkat;
   int (*renameat)(int, const char*, int, const char*) = ::renameat;
@@ -79,86 +83,29 @@ class File {
   // These two use up `parts`. The read returns its bytes, which are fewer if the file ends first.
   Result<std::size_t> read_parts(std::span<iovec> parts, std::uint64_t offset) const noexcept;
   Status write_parts(std::span<iovec> parts, std::uint64_t offset) const noexcept;
+  Status write_zeros(std::uint64_t offset, std::uint64_t bytes) const noexcept;
   // After a failure the kernel may have dropped the unsynced writes, and a second sync may then
   // succeed without them. They are safe only once they have been written again.
   Status sync() const noexcept;
+  Status sync_data() const noexcept;
+  // Fails as sync() would for a write-back that has already failed, but usually starts none.
+  Status check_write_back() const noexcept;
   // Cuts the file, or extends it with a hole.
   Status truncate(std::uint64_t bytes) const noexcept;
-  // Reserves the space, and extends the file with zeros if need be. A failure may do a part.
-  Status allocate(std::uint64_t offset, std::uint64_t bytes) const noexcept;
-  // Describes the file itself, or the entry `name` of a directory.
+  // Allocates the space, and keeps the file's size. A failure may do a part. Where the file system
+  // has no such call, errno is EOPNOTSUPP.
+  Status reserve(std::uint64_t offset, std::uint64_t bytes) const noexcept;
+  // Asks a file system that copies on write not to, for a file that is still empty.
+  void prefer_writes_in_place() const noexcept;
+  // Lets the owner of `other` use this new file. Fails with permission if there is no way to.
+  Status admit_owner_of(const File& other) const noexcept;
+  bool is_on_overlayfs() const noexcept;
+  // The identity, links and size of the file itself, or of the entry `name` of a directory.
   Result<FileInfo> info(const char* name = "") const noexcept;
   Result<std::uint64_t> size() const noexcept;
 
  private:
   int fd_ = -1;
-};
-
-// How long a process waits for another that is opening the same directory or syncing the same file.
-inline constexpr std::chrono::seconds kFileTimeout{10};
-
-// What the files of a data directory hold. It is recorded there, in a file named FORMAT.
-struct DataFormat {
-  const char* kind;  // A short word, such as "relations".
-  std::uint32_t version;
-  std::size_t page_size;
-};
-
-class Directory {
- public:
-  enum class IfMissing { fail, create };
-
-  // Creating durably makes the directory (not its parents) and its marker. Fails with file_format
-  // if the marker differs, and with busy if another creator is stopped. Like all calls here it may
-  // fail with not_found, permission or system.
-  static Result<Directory> open(const char* path, const DataFormat& format,
-                                IfMissing if_missing = IfMissing::create,
-                                Timeout timeout = kFileTimeout) noexcept;
-
-  const File& file() const noexcept { return self_; }
-  // The directory on a description of its own, which shares no position and no lock.
-  Result<File> reopen() const noexcept { return open_file(".", O_RDONLY | O_DIRECTORY); }
-
-  // A new name is durable only after sync().
-  Result<File> open_file(const char* name, int flags) const noexcept {
-    return File::open(name, flags, self_.fd());
-  }
-  // Fails with no_direct_io unless the file system takes O_DIRECT transfers of such pages.
-  Status check_direct_io(std::size_t page_size) const noexcept;
-  // A missing file is no error.
-  Status remove(const char* name) const noexcept;
-  Status sync() const noexcept { return self_.sync(); }
-
-  // Calls `Status visit(const char* name)` for each entry, "." and the marker included, and stops
-  // at the first error. The visitor may remove files.
-  template <class Visit>
-  Status for_each(Visit visit) const noexcept {
-    const Result<DIR*> entries = list();
-    if (!entries) {
-      return entries.status();
-    }
-    Status status = Status::ok;
-    while (status == Status::ok) {
-      errno = 0;
-      const dirent* entry = readdir(*entries);
-      if (entry == nullptr) {
-        status = errno == 0 ? Status::ok : Status::system;
-        break;
-      }
-      status = visit(static_cast<const char*>(entry->d_name));
-    }
-    const int cause = errno;
-    closedir(*entries);
-    errno = cause;
-    return status;
-  }
-
- private:
-  explicit Directory(File self) noexcept : self_(std::move(self)) {}
-
-  Result<DIR*> list() const noexcept;
-
-  File self_;
 };
 
 }  // namespace bufmap::detail

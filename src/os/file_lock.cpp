@@ -1,9 +1,7 @@
 #include "os/file_lock.hpp"
 
-#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/vfs.h>
 
 #include <optional>
 
@@ -13,18 +11,13 @@
 namespace bufmap::detail {
 namespace {
 
-struct flock first_byte(short type) {
+struct flock one_byte(off_t byte, short type) {
   struct flock range {};
   range.l_type = type;
   range.l_whence = SEEK_SET;
+  range.l_start = byte;
   range.l_len = 1;
   return range;
-}
-
-// On overlayfs a mapping refers to the file underneath, and not to the description that has a lock.
-bool mapping_keeps_locks(const File& file) {
-  struct statfs system {};
-  return fstatfs(file.fd(), &system) == 0 && system.f_type != OVERLAYFS_SUPER_MAGIC;
 }
 
 }  // namespace
@@ -49,13 +42,19 @@ FileLock::~FileLock() {
   }
 }
 
-Status mark_in_use(const File& file) noexcept {
-  struct flock range = first_byte(F_RDLCK);
+Status mark_in_use(const File& file, off_t byte) noexcept {
+  struct flock range = one_byte(byte, F_RDLCK);
   return status_of_call(fcntl(file.fd(), F_OFD_SETLK, &range));
 }
 
-Result<bool> is_in_use(const File& file) noexcept {
-  struct flock range = first_byte(F_WRLCK);
+void unmark(const File& file, off_t byte) noexcept {
+  const SavedErrno saved;
+  struct flock range = one_byte(byte, F_UNLCK);
+  fcntl(file.fd(), F_OFD_SETLK, &range);
+}
+
+Result<bool> is_in_use(const File& file, off_t byte) noexcept {
+  struct flock range = one_byte(byte, F_WRLCK);
   if (fcntl(file.fd(), F_OFD_GETLK, &range) != 0) {
     return status_of(errno);
   }
@@ -66,7 +65,7 @@ Result<ProcessMark> ProcessMark::make(File own) noexcept {
   if (const Status status = mark_in_use(own); status != Status::ok) {
     return status;
   }
-  if (!mapping_keeps_locks(own)) {
+  if (own.is_on_overlayfs()) {  // There a mapping refers to the file underneath, and keeps no lock.
     return ProcessMark(nullptr, std::move(own));
   }
   void* anchor = mmap(nullptr, 1, PROT_NONE, MAP_SHARED, own.fd(), 0);
@@ -85,8 +84,7 @@ ProcessMark::~ProcessMark() {
   if (anchor_ != nullptr) {
     munmap(anchor_, 1);
   } else if (file_.is_open()) {
-    struct flock range = first_byte(F_UNLCK);
-    fcntl(file_.fd(), F_OFD_SETLK, &range);
+    unmark(file_);
   }
 }
 

@@ -1,6 +1,7 @@
 // Locks on files and directories. The kernel drops each at its holder's death, in any container.
 #pragma once
 
+#include <bufmap/detail/os/deadline.hpp>
 #include <bufmap/detail/os/origin.hpp>
 
 #include <utility>
@@ -26,10 +27,11 @@ class FileLock {
 };
 
 // Marks the file as in use until its description has gone, with every duplicate and mapping of it
-// in this process and its children. The mark is a read lock on the first byte, and never waits.
-Status mark_in_use(const File& file) noexcept;
+// in this process and its children. The mark is a read lock on one byte, and never waits.
+Status mark_in_use(const File& file, off_t byte = 0) noexcept;
+void unmark(const File& file, off_t byte = 0) noexcept;
 // Whether another description has that mark.
-Result<bool> is_in_use(const File& file) noexcept;
+Result<bool> is_in_use(const File& file, off_t byte = 0) noexcept;
 
 // The same mark, for one process alone. Only a mapping keeps its description, and fork() does not
 // copy that mapping, so a child that outlives the process does not prolong it.

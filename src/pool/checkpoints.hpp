@@ -1,4 +1,4 @@
-// Checkpoints. A flush is one that is taken in a single step.
+// Checkpoints. A flush is one that is taken with no pause.
 //
 //   unlisted -> writing -> durable
 //
@@ -9,7 +9,8 @@
 // A failed sync, whoever made it, may have discarded pages that the checkpoint has passed. They are
 // dirty again, so the checkpoint reports the error and becomes unlisted. Until some checkpoint has
 // written those pages, each covers the whole pool, whatever its range. So success always means that
-// every write that ended before the beginning is durable.
+// every write that ended before the beginning is durable. A sync that only may have failed, because
+// its process died, has the same effect, but is no error.
 #pragma once
 
 #include <optional>
@@ -107,7 +108,7 @@ Status Checkpoint<Design>::step(std::size_t budget) noexcept {
   set_.keep_first(std::exchange(failed_, 0));
   next_ = 0;
   const Status synced = Syncer(session_, finder_).sync(failures_, set_.size() == 0);
-  result.note(synced);
+  result.note(synced == Status::sync_failed && errno == EOWNERDEAD ? Status::ok : synced);
   if (synced == Status::ok && set_.size() == 0) {
     stage_ = Stage::durable;
   } else if (syncs_.failures.load(relaxed) != failures_) {

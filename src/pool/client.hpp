@@ -22,6 +22,7 @@
 #include "pool/loads.hpp"
 #include "pool/locks.hpp"
 #include "pool/read_ahead.hpp"
+#include "pool/retired_memory.hpp"
 #include "pool/views.hpp"
 
 namespace bufmap::detail::pool {
@@ -48,7 +49,13 @@ class Client {
     return Session<Design>::attach(pool, storage);
   }
   explicit Client(Session<Design>&& session) noexcept : session_(std::move(session)) {}
-  ~Client() { session_.lifeline.cut(); }
+  ~Client() {
+    if (!is_inherited()) {
+      Syncer(session_, finder_).sync_to_leave();
+      end_views(session_);
+    }
+    session_.lifeline.cut();
+  }
 
   BUFMAP_INLINE bool is_inherited() const noexcept { return session_.is_inherited(); }
   BUFMAP_INLINE std::size_t page_size() const noexcept { return session_.pool.config.page_size; }
@@ -67,7 +74,8 @@ class Client {
   Status get_zeroed(const Tag& tag, Pin& pin) noexcept;
   Status try_get(const Tag& tag, Pin& pin) noexcept;
   Status extend(const Tag& fork, std::span<Pin> pins) noexcept {
-    return Extender(session_, pins_, frames_, finder_, evictor_, loader_).extend(fork, pins);
+    return Extender(session_, pins_, frames_, finder_, evictor_, loader_, fork_ends_)
+        .extend(fork, pins);
   }
 
   Tag tag(const Pin& pin) const noexcept {
@@ -159,6 +167,7 @@ class Client {
   Evictor<Design> evictor_{session_, frames_, reads_, writer_, placement_};
   Loader<Design> loader_{session_, pins_, frames_, evictor_};
   ReadAhead<Design> read_ahead_{session_, frames_, reads_, evictor_};
+  ForkEnds fork_ends_;
 };
 
 // A hit is one straight path for each mode. Whatever else happens is a tail call.
@@ -386,7 +395,11 @@ Status Client<Design>::flush(const std::optional<Range>& range) noexcept {
     return status;
   }
   auto checkpoint = begin_checkpoint(range);
-  return checkpoint ? checkpoint->step(checkpoint->remaining()) : checkpoint.status();
+  Status status = checkpoint.status();
+  while (status == Status::ok && checkpoint->remaining() != 0) {
+    status = checkpoint->step(SIZE_MAX);
+  }
+  return status;
 }
 
 }  // namespace bufmap::detail::pool

@@ -27,7 +27,12 @@ class CounterOf {
 };
 using Counter = CounterOf<std::uint64_t>;
 
+// See retired_memory.hpp.
+inline constexpr std::uint8_t kHasNoViews = 0, kHasViews = 1, kHasRetiredViews = 2;
+
 struct alignas(kLineBytes) ClientRecord {
+  Atomic<std::uint8_t>& views() noexcept { return range_request.views; }
+
   // These two enclose whatever recovery could not undo: an exclusive lock, an extension, a drop,
   // and a pin in a crowd. A process dies between two instructions, so only the compiler must be
   // kept from reordering them.

@@ -3,6 +3,9 @@
 // An extender gathers its buffers before it locks the fork, so that nobody waits while it evicts. A
 // spare buffer has kWriter, and is neither valid nor claimed, so nobody takes it or waits for it.
 // The new blocks are mapped before the storage grows, so nobody sees one ahead of its maker.
+//
+// Asking for a fork's size costs a system call. So the extender guesses it: where the fork ended
+// last time, or after the cached pages that follow. A storage that checks the guess is not asked.
 #pragma once
 
 #include <cstring>
@@ -12,23 +15,45 @@
 
 namespace bufmap::detail::pool {
 
+// The block after the last, of the forks that a client has extended lately. Zero means unknown.
+class ForkEnds {
+ public:
+  std::uint32_t& of(const Tag& fork) noexcept {
+    Tag& end =
+        ends_[(fork.relation + static_cast<std::uint32_t>(fork.fork) * 5) % std::size(ends_)];
+    if (!Range::fork(fork).contains(end)) {
+      end = fork;
+      end.block = 0;
+    }
+    return end.block;
+  }
+
+ private:
+  Tag ends_[16] = {};
+};
+
 template <class Design>
 class Extender {
  public:
   Extender(Session<Design>& session, Pins<Design>& pins, Frames<Design>& frames,
-           Finder<Design>& finder, Evictor<Design>& evictor, Loader<Design>& loader) noexcept
+           Finder<Design>& finder, Evictor<Design>& evictor, Loader<Design>& loader,
+           ForkEnds& ends) noexcept
       : session_(session),
         pins_(pins),
         frames_(frames),
         finder_(finder),
         evictor_(evictor),
-        loader_(loader) {}
+        loader_(loader),
+        ends_(ends) {}
 
   Status extend(const Tag& fork, std::span<Pin> pins) noexcept;
 
  private:
+  Status try_extend(Tag& first, bool trusts_guess, std::span<Pin> pins) noexcept;
+  void skip_cached_pages(Tag& tag) noexcept;
   Status gather_spares(Tag fork, std::span<Pin> pins, std::size_t& spare) noexcept;
-  Status add_blocks(Tag first, std::span<const Pin> pins, std::size_t& mapped) noexcept;
+  Status add_blocks(Tag& first, bool trusts_guess, std::span<const Pin> pins,
+                    std::size_t& mapped) noexcept;
   Status map_new_block(BufferId buffer, const Tag& tag) noexcept;
 
   Session<Design>& session_;
@@ -37,6 +62,7 @@ class Extender {
   Finder<Design>& finder_;
   Evictor<Design>& evictor_;
   Loader<Design>& loader_;
+  ForkEnds& ends_;
   const Shared<Design>& pool_ = session_.pool;
 };
 
@@ -48,12 +74,41 @@ Status Extender<Design>::extend(const Tag& fork, std::span<Pin> pins) noexcept {
   if (status != Status::ok || pins.empty()) {
     return status;
   }
+  std::uint32_t& end = ends_.of(fork);
+  const Result<std::uint32_t> guess = end != 0 ? end : session_.storage.size(fork);
+  if (!guess) {
+    return guess.status();
+  }
+  Tag first = fork;
+  first.block = *guess;
+  const bool checks = session_.storage.checks_growth();
+  status = try_extend(first, checks, pins);
+  if (checks && (status == Status::bad_range || status == Status::corrupt ||
+                 status == Status::relation_full)) {
+    status = try_extend(first, /*trusts_guess=*/false, pins);
+  }
+  end = status == Status::ok ? first.block + static_cast<std::uint32_t>(pins.size()) : 0;
+  return status;
+}
+
+template <class Design>
+void Extender<Design>::skip_cached_pages(Tag& tag) noexcept {
+  constexpr unsigned kMostLookups = 32;  // About the cost of a wrong guess.
+  for (unsigned i = 0; i < kMostLookups && pool_.has(session_.lookup(tag)); ++i) {
+    ++tag.block;
+  }
+}
+
+// `first` is a guess, and after a success the first new block.
+template <class Design>
+Status Extender<Design>::try_extend(Tag& first, bool trusts_guess, std::span<Pin> pins) noexcept {
   const Holding holding(session_.record);
   std::size_t spare = 0, mapped = 0;
-  status = gather_spares(fork, pins, spare);
+  Status status = gather_spares(first, pins, spare);
   if (status == Status::ok) {
-    status = RangeLocks(session_).with_lock(Range::fork(fork), RangeUse::extension,
-                                            [&] { return add_blocks(fork, pins, mapped); });
+    status = RangeLocks(session_).with_lock(Range::fork(first), RangeUse::extension, [&] {
+      return add_blocks(first, trusts_guess, pins, mapped);
+    });
   }
   for (std::size_t i = 0; i < spare; ++i) {
     const BufferId buffer = std::exchange(pins[i], {}).buffer;
@@ -73,12 +128,7 @@ Status Extender<Design>::extend(const Tag& fork, std::span<Pin> pins) noexcept {
 // Puts a spare buffer of zeros in each pin's `buffer`, and counts them in `spare`.
 template <class Design>
 Status Extender<Design>::gather_spares(Tag fork, std::span<Pin> pins, std::size_t& spare) noexcept {
-  // The blocks are only a guess, from which to choose buffers.
-  const Result<std::uint32_t> blocks = session_.storage.size(fork);
-  if (!blocks) {
-    return blocks.status();
-  }
-  for (fork.block = *blocks; spare < pins.size(); ++spare, ++fork.block) {
+  for (; spare < pins.size(); ++spare, ++fork.block) {
     const BufferId victim = evictor_.claim_victim(fork, Effort::any);
     if (victim < 0) {
       return Status{victim};
@@ -94,9 +144,12 @@ Status Extender<Design>::gather_spares(Tag fork, std::span<Pin> pins, std::size_
 
 // Under the fork's lock. It counts in `mapped` the spares that it has mapped.
 template <class Design>
-Status Extender<Design>::add_blocks(Tag first, std::span<const Pin> pins,
+Status Extender<Design>::add_blocks(Tag& first, bool trusts_guess, std::span<const Pin> pins,
                                     std::size_t& mapped) noexcept {
-  const Result<std::uint32_t> blocks = session_.storage.size(first);
+  if (trusts_guess) {
+    skip_cached_pages(first);
+  }
+  const Result<std::uint32_t> blocks = trusts_guess ? first.block : session_.storage.size(first);
   if (!blocks || pins.size() > kLastBlock - *blocks) {
     return blocks ? Status::relation_full : blocks.status();
   }

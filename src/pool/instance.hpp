@@ -60,5 +60,8 @@ struct PoolAccess {
 Result<SharedPool> open_pool(Memory memory) noexcept;
 
 Status resize_pool(PoolClient& client, std::size_t buffers) noexcept;
+// Allocates again what the shrinks of a pool in `memory`, if it holds one, have given back.
+Status refill_shrunken_pool(Memory memory) noexcept;
+void leave_pool_out_of_dumps(Memory memory, const pool::Config& config) noexcept;
 
 }  // namespace bufmap::detail

@@ -48,6 +48,7 @@ struct RangeRequest {
   std::uint8_t scope;
   State state;
   bool awaited;
+  Atomic<std::uint8_t> views;      // The record's, which has no other byte to spare.
   std::uint32_t next;              // One more than the index of the next client in the queue.
   Atomic<std::uint32_t> releases;  // The futex.
 };

@@ -25,6 +25,7 @@
 #include "pool/move.hpp"
 #include "pool/read_budget.hpp"
 #include "pool/replacement.hpp"
+#include "storage/binding.hpp"
 #include "storage/page_size.hpp"
 
 namespace bufmap::detail::pool {
@@ -110,6 +111,7 @@ struct Control {
   DeathWatch::Looks looks;
   Atomic<std::uint32_t> last_full_look;  // See recover_when_full().
   ReadBudget reading_ahead;
+  CacheTie tie;
   IoControl io;
 };
 

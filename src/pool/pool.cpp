@@ -39,8 +39,13 @@ Result<std::size_t> BufferPool::bytes(const Config& config) noexcept {
 }
 
 Result<BufferPool> BufferPool::create(Memory memory, const Config& config) noexcept {
-  const Status status = SharedPool::create(memory, config).status();
-  return status == Status::ok ? Result<BufferPool>(BufferPool(memory, config)) : status;
+  Status status = detail::refill_shrunken_pool(memory);
+  if (status != Status::ok ||
+      (status = SharedPool::create(memory, config).status()) != Status::ok) {
+    return status;
+  }
+  detail::leave_pool_out_of_dumps(memory, config);
+  return BufferPool(memory, config);
 }
 
 Result<BufferPool> BufferPool::open(Memory memory) noexcept {
@@ -48,6 +53,7 @@ Result<BufferPool> BufferPool::open(Memory memory) noexcept {
   if (!config || SharedPool::open(memory, 2).status() == Status::corrupt) {
     return config ? Status::corrupt : config.status();
   }
+  detail::leave_pool_out_of_dumps(memory, *config);
   return BufferPool(memory, *config);
 }
 

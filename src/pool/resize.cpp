@@ -64,7 +64,10 @@ Status shrink(PoolClient& client, BufferId from, BufferId to) {
       break;
     }
   }
-  result.note(discard(pages_between(pool, kept, pool.buffers)));
+  if (kept != from) {
+    note_retired_views(pool);
+  }
+  result.note(give_back_retired(pool));
   return result.report();
 }
 
@@ -72,7 +75,7 @@ Status grow(PoolClient& client, BufferId from, BufferId to) {
   const SharedPool& pool = client.session().pool;
   if (const Status status = refill(pages_between(pool, from, to)); status != Status::ok) {
     const SavedErrno cause;
-    static_cast<void>(discard(pages_between(pool, from, to)));
+    static_cast<void>(give_back_retired(pool));
     return status;
   }
   for (BufferId buffer = from; buffer < to; ++buffer) {
@@ -85,8 +88,28 @@ Status grow(PoolClient& client, BufferId from, BufferId to) {
   return Status::ok;
 }
 
+// Every version has them here.
+Memory pages_of(Memory memory, const Config& config) {
+  const Header& header = *reinterpret_cast<const Header*>(memory.data());
+  return memory.subspan(SharedPool::outline(config)->pages - header.pages_shift,
+                        config.buffers * config.page_size);
+}
+
 }  // namespace
 }  // namespace pool
+
+Status refill_shrunken_pool(Memory memory) noexcept {
+  const Result<pool::Config> old = SharedPool::config_of(memory);
+  const std::size_t active =
+      old ? reinterpret_cast<const pool::Header*>(memory.data())->active.load(relaxed) : 0;
+  return active != 0 && active < old->buffers
+             ? refill(pool::pages_of(memory, *old).subspan(active * old->page_size))
+             : Status::ok;
+}
+
+void leave_pool_out_of_dumps(Memory memory, const pool::Config& config) noexcept {
+  leave_out_of_dumps(pool::pages_of(memory, config));
+}
 
 Status resize_pool(PoolClient& client, std::size_t buffers) noexcept {
   const SharedPool& shared = client.session().pool;
@@ -105,7 +128,7 @@ Status resize_pool(PoolClient& client, std::size_t buffers) noexcept {
     return status;
   }
   const BufferId from = shared.active(), to = static_cast<BufferId>(buffers);
-  status = to < from ? pool::shrink(client, from, to) : pool::grow(client, from, to);
+  status = to <= from ? pool::shrink(client, from, to) : pool::grow(client, from, to);
   // The preferred buffers depend on the size, so every page gets another chance to move.
   if (const BufferId active = shared.active(); active != from) {
     for (BufferId buffer = 0; buffer < active; ++buffer) {

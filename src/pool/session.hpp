@@ -99,7 +99,9 @@ class Session {
 
  private:
   Session(const Pool& shared, ClientSlot claimed, BoundStorage bound) noexcept
-      : pool(shared), slot(std::move(claimed)), storage(std::move(bound)) {}
+      : pool(shared), slot(std::move(claimed)), storage(std::move(bound)) {
+    record.views().store(kHasNoViews, relaxed);
+  }
 
   DeathWatch retries_{pool.control->looks};
   Instant retried_by_ = kAtOnce;  // A later refusal is the first of a new series.
@@ -108,7 +110,7 @@ class Session {
 template <class Design>
 Result<Session<Design>> Session<Design>::attach(const Pool& pool, const Storage& storage) noexcept {
   Result<BoundStorage> bound =
-      BoundStorage::bind(storage, pool.config.page_size, pool.header->identity);
+      BoundStorage::bind(storage, pool.config.page_size, pool.header->identity, pool.control->tie);
   if (!bound) {
     return bound.status();
   }

@@ -75,6 +75,7 @@ class Shared {
     fresh.pages_shift = shift;
     Result<Shared> pool = build(memory, config, layout);
     if (pool) {
+      pool->control->tie.reset();
       fresh.stamp.seal(kFormat);
     }
     return pool;

@@ -10,6 +10,7 @@
 // So the syncer keeps the page, or sees the number.
 #pragma once
 
+#include <atomic>
 #include <cerrno>
 
 #include "pool/finder.hpp"
@@ -36,6 +37,13 @@ class Syncer {
       : session_(session), finder_(finder) {}
 
   Status sync(std::uint64_t failures, bool wrote_all) noexcept;
+  // A pool that may outlast the boot needs its clean pages durable.
+  void sync_to_leave() noexcept {
+    if (session_.storage.owes_sync()) {
+      // Pairs with the release in note_failure().
+      static_cast<void>(sync(syncs_.failures.load(acquire), /*wrote_all=*/false));
+    }
+  }
 
  private:
   Status sync_storage() noexcept;
@@ -56,9 +64,9 @@ Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all) noexcept {
   if (status != Status::ok) {
     return status;
   }
-  if (std::exchange(syncs_.is_syncing,
-                    true)) {  // The last holder died, and its sync may have failed.
-    note_failure(Status::sync_failed, EIO);
+  if (syncs_.is_syncing) {  // The last holder may have been told of a failure before it died.
+    note_failure(Status::sync_failed, EOWNERDEAD);
+    syncs_.is_syncing = false;
   }
   if (syncs_.failures.load(relaxed) != failures) {
     status = syncs_.last_error;
@@ -70,7 +78,6 @@ Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all) noexcept {
     syncs_.repaired.store(failures, release);  // Pairs with list_dirty_pages().
   }
   status = syncs_.writes_lost ? Status::writes_lost : status;  // No retry can cure it.
-  syncs_.is_syncing = false;
   syncs_.lock.unlock();
   return status;
 }
@@ -80,6 +87,7 @@ template <class Design>
 Status Syncer<Design>::sync_storage() noexcept {
   const std::uint64_t number = syncs_.begun.fetch_add(1, relaxed) + 1;
   fence(seq_cst);  // Pairs with the fence in next_sync().
+  syncs_.is_syncing = true;
   errno = 0;
   const Status status = session_.storage.sync();
   const int cause = errno;
@@ -88,6 +96,8 @@ Status Syncer<Design>::sync_storage() noexcept {
   } else {
     note_failure(status, cause);
   }
+  std::atomic_signal_fence(seq_cst);  // A process dies between two instructions.
+  syncs_.is_syncing = false;
   return status;
 }
 
@@ -96,7 +106,7 @@ void Syncer<Design>::note_failure(Status status, int cause) noexcept {
   const Status dirtied = finder_.without_moves([&] { return dirty_unsynced_pages(); });
   const bool kept_all = dirtied == Status::ok && syncs_.evicted.load(relaxed) <= syncs_.durable;
   if (!cannot_have_lost_writes(status, cause)) {
-    syncs_.writes_lost |= !kept_all;
+    syncs_.writes_lost |= !kept_all || status == Status::writes_lost;
     syncs_.last_error = status;
     syncs_.last_errno = cause;
     syncs_.failures.fetch_add(1, release);  // Pairs with the acquire in list_dirty_pages().

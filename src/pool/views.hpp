@@ -61,6 +61,12 @@ template <class Design>
   if (session_.is_inherited()) {
     return Status::inherited;
   }
+  if (Atomic<std::uint8_t>& views = session_.record.views(); views.load(relaxed) == kHasNoViews) {
+    views.store(kHasViews, relaxed);
+    fence(seq_cst);  // Pairs with the fence in note_retired_views().
+    pins_.locator.view_generation = pins_.locator.quick_generation;
+    pins_.locator.small_view_generation = pins_.locator.small_generation;
+  }
   const Key key = Key::of(tag);
   BufferId buffer = session_.lookup(tag);
   if (!pool_.has(buffer)) {

@@ -38,6 +38,7 @@ struct ProcArrayHeader {
   ClientSlots::Hint free_slot;
   Atomic<std::uint32_t> abandoned;  // Not zero once a lock is known to have a dead holder.
   DeathWatch::Looks looks;
+  Atomic<std::uint32_t> has_map;  // Not zero once a map has been found fit: see join().
 
   alignas(kLineBytes) LWLock xid_lock;
   Atomic<Xid> next_xid;

@@ -86,6 +86,14 @@ Result<ProcArray::Client> ProcArray::join(const SubtransMap* parents) const noex
       return attached.status();
     }
     map = std::move(*attached);
+    // An earlier array's map would give parents to xids that are yet to be assigned. If another
+    // joiner has set the flag meanwhile, they are this array's: the load pairs with its store.
+    const auto is_fit = [&] { return header_->has_map.load(detail::acquire) != 0; };
+    const Result<bool> used = is_fit() ? false : map->is_used_from(next_xid());
+    if ((!used.ok() || *used) && !is_fit()) {
+      return used.ok() ? Status::stale : used.status();
+    }
+    header_->has_map.store(1, detail::release);
   }
 
   const SharedProcArray array(*header_);

@@ -31,8 +31,7 @@ BUFMAP_INLINE void copy_racing(const std::byte* from, std::span<std::byte> out) 
 }  // namespace
 
 Status SlruClient::join() noexcept {
-  const Result<std::uint64_t> owner = header_.identity.admit();
-  const Status status = owner ? files_.claim(*owner) : owner.status();
+  const Status status = files_.bind(header_.identity, header_.tie);
   if (status == Status::ok) {
     self_ = os::current_process(&header_);
     origin_ = {};

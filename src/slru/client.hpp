@@ -64,6 +64,8 @@ class SlruClient {
   Status flush() noexcept;
   Status truncate(std::uint64_t page) noexcept;
   Status recover() noexcept;
+  // For a scratch SLRU: whether anything from that byte on has been written or truncated away.
+  Result<bool> is_used_from(std::uint64_t first, std::size_t offset) noexcept;
 
   const Slru::Stats& stats() const noexcept { return stats_; }
 

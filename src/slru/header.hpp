@@ -10,14 +10,14 @@
 #include <cstdint>
 #include <span>
 
-#include "memory/cache_identity.hpp"
 #include "slru/bank.hpp"
+#include "storage/binding.hpp"
 
 namespace bufmap::detail {
 
 struct alignas(kLineBytes) SlruHeader {
   static constexpr Format kFormat{magic("bm-slru "), 3};
-  // It differs only in that a counted reader had no lock of the kernel's.
+  // It has no tie, and a counted reader had no lock of the kernel's.
   static constexpr Format kVersion2{kFormat.magic, 2};
   static constexpr Format kVersion1{kFormat.magic, 1};
   static constexpr std::size_t kPathBytes = 4096;
@@ -37,6 +37,8 @@ struct alignas(kLineBytes) SlruHeader {
   CacheIdentity identity;
   Owner editor;             // Whoever is converting the layout, or changing `directory`.
   std::uint32_t read_only;  // The directory was so at creation, and no client may write.
+
+  CacheTie tie;  // Version 2 has zeros here.
 };
 static_assert(sizeof(SlruHeader) == 4224 && offsetof(SlruHeader, identity) == 4136);
 

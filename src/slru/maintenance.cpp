@@ -133,6 +133,33 @@ Status SlruClient::truncate(std::uint64_t page) noexcept {
   return files_.remove_before(segment_of(page));
 }
 
+// Only a page that has been written has a file, so the last file stands for all.
+Result<bool> SlruClient::is_used_from(std::uint64_t first, std::size_t offset) noexcept {
+  Status status = Status::ok;
+  bool used = first < header_.first_page.load(relaxed);
+  const auto look_at = [&](std::uint64_t page) {
+    for (std::size_t at = page == first ? offset : 0;
+         page >= first && page != kNoPage && at < page_size_ && !used && status == Status::ok;) {
+      std::array<std::byte, 512> part{};
+      const std::size_t bytes = std::min(part.size(), page_size_ - at);
+      status = read(page, at, std::span(part).first(bytes));
+      used = status == Status::ok && part != decltype(part){};
+      at += bytes;
+    }
+  };
+  for (const SlruBank& bank : banks_) {
+    for (std::size_t way = 0; way < SlruBank::kWays; ++way) {
+      look_at((bank.state(way) & SlruBank::kValid) != 0 ? bank.page(way) : kNoPage);
+    }
+  }
+  const Result<std::uint64_t> end = status == Status::ok ? files_.end_page() : status;
+  for (std::uint64_t back = 1; end && *end != 0 && back <= Slru::kSegmentPages; ++back) {
+    look_at(*end - back);
+  }
+  status = status == Status::ok ? end.status() : status;
+  return status == Status::ok ? Result<bool>(used) : status;
+}
+
 Status SlruClient::recover() noexcept {
   if (const Status status = admit(); status != Status::ok) {
     return status;

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "memory/mapping.hpp"
 #include "os/errors.hpp"
 #include "os/wait.hpp"
 #include "slru/client.hpp"
@@ -45,16 +46,23 @@ Status edit_header(SlruHeader& header, Needed needed, Edit edit) {
   return Status::ok;
 }
 
-// The creator claims the files in a name of its own, so that a refusal changes no memory either.
-Status prepare_files(const SlruFiles& files, bool scratch) {
+// The creator binds the files in a name of its own, so that a refusal changes no memory either. It
+// returns the token with which it leaves them.
+Result<std::uint64_t> prepare_files(SlruFiles opened, bool scratch) {
   detail::CacheIdentity creator{};
-  const Result<std::uint64_t> owner = creator.admit();
-  const Status status = owner ? files.claim(*owner) : owner.status();
-  if (status != Status::ok || files.is_read_only()) {
-    return status;
+  detail::CacheTie tie{};
+  tie.reset();
+  Status status = Status::ok;
+  if (SlruFiles files = std::move(opened);
+      (status = files.bind(creator, tie)) == Status::ok && !files.is_read_only()) {
+    status = scratch ? files.remove_before(detail::kNoPage) : files.repair();
   }
-  // A page that is read counts as durable, but a crashed client may have written it without a sync.
-  return scratch ? files.remove_before(detail::kNoPage) : files.sync();
+  return status == Status::ok ? Result<std::uint64_t>(tie.token) : status;
+}
+
+Memory pages_of(SlruHeader& header) {
+  return {reinterpret_cast<std::byte*>(header.banks().data() + header.banks().size()),
+          header.buffers * header.page_size};
 }
 
 bool has_same_pages(const Slru::Config& one, const Slru::Config& other) {
@@ -88,8 +96,10 @@ Result<Slru> Slru::create(Memory memory, const Config& config) noexcept {
       status != Status::ok) {
     return status;
   }
-  if (const Status status = prepare_files(*files, config.scratch); status != Status::ok) {
-    return status;
+  const bool read_only = files->is_read_only();
+  const Result<std::uint64_t> token = prepare_files(std::move(*files), config.scratch);
+  if (!token) {
+    return token.status();
   }
 
   // The pages are left as they are: none is read before it is filled.
@@ -99,12 +109,15 @@ Result<Slru> Slru::create(Memory memory, const Config& config) noexcept {
   header->page_size = static_cast<std::uint32_t>(config.page_size);
   header->scratch = config.scratch ? 1 : 0;
   header->identity.reset();
-  header->read_only = files->is_read_only() ? 1 : 0;
+  header->read_only = read_only ? 1 : 0;
+  header->tie.reset();
+  header->tie.token = *token;
   std::memcpy(header->directory, directory.text, sizeof directory.text);
   for (detail::SlruBank& bank : header->banks()) {
     bank.initialize();
   }
   header->stamp.seal(SlruHeader::kFormat);
+  detail::leave_out_of_dumps(pages_of(*header));
   return Slru(header);
 }
 
@@ -123,8 +136,12 @@ Result<Slru> Slru::open(Memory memory) noexcept {
     return Status::corrupt;
   }
   const Slru slru(*header);
-  const Status status = detail::check_stored(memory, bytes(slru.config()));
-  return status == Status::ok ? Result<Slru>(slru) : status;
+  if (const Status status = detail::check_stored(memory, bytes(slru.config()));
+      status != Status::ok) {
+    return status;
+  }
+  detail::leave_out_of_dumps(pages_of(**header));
+  return slru;
 }
 
 Slru::Config Slru::config() const noexcept {

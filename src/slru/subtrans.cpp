@@ -132,6 +132,10 @@ Status SubtransMap::Client::truncate(Xid oldest) noexcept {
   return pages_->truncate(oldest / kXidsPerPage);
 }
 
+Result<bool> SubtransMap::Client::is_used_from(Xid xid) noexcept {
+  return pages_->is_used_from(xid / kXidsPerPage, entry_offset(xid));
+}
+
 Status SubtransMap::Client::recover() noexcept { return pages_->recover(); }
 
 }  // namespace bufmap

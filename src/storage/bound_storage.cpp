@@ -1,39 +1,90 @@
 #include "storage/bound_storage.hpp"
 
 #include "os/errors.hpp"
+#include "os/reserved.hpp"
+#include "storage/file_storage.hpp"
 
 namespace bufmap::detail {
+namespace {
+
+template <class... Functions>
+bool all_or_none(Functions... functions) noexcept {
+  return ((functions != nullptr) && ...) || ((functions == nullptr) && ...);
+}
+
+bool is_well_formed(const StorageExtensions* all) noexcept {
+  return all == nullptr ||
+         (all_or_none(all->bind_pool, all->unbind_pool) && all_zero(all->reserved) &&
+          all_or_none(all->open_queue, all->start_read, all->finish_read, all->close_queue));
+}
+
+// It leaves out whatever would bypass a member that the host has replaced in a copy.
+UsableExtensions usable_extensions(const Storage& storage) noexcept {
+  if (storage.extensions == nullptr) {
+    return {{}, storage.context};
+  }
+  UsableExtensions usable{*storage.extensions, storage.extensions_context};
+  if (storage.context != usable.context || storage.read != usable.read) {
+    usable.read_pages = nullptr;
+    usable.open_queue = nullptr;
+    usable.has_queue = nullptr;
+  }
+  if (storage.context != usable.context || storage.write != usable.write) {
+    usable.write_pages = nullptr;
+    usable.grow_fork = nullptr;
+  }
+  return usable;
+}
+
+}  // namespace
+
+BoundStorage::BoundStorage(const Storage& storage, Binding binding, bool is_read_only) noexcept
+    : storage_(storage),
+      extensions_(usable_extensions(storage)),
+      binding_(std::move(binding)),
+      is_read_only_(is_read_only),
+      checks_growth_(ForkFiles::of(storage) != nullptr) {}
 
 Result<BoundStorage> BoundStorage::bind(const Storage& storage, std::size_t page_size,
-                                        CacheIdentity& identity) noexcept {
+                                        CacheIdentity& identity, CacheTie& tie) noexcept {
   if (!storage.read || !storage.write || !storage.size || !storage.drop || !storage.sync) {
     return Status::null_argument;
   }
-  const Result<UsableExtensions> extensions = usable_extensions(storage);
-  if (!extensions) {
-    return extensions.status();
+  if (!all_zero(storage.reserved) || !is_well_formed(storage.extensions)) {
+    return Status::bad_option;
   }
   if (storage.page_size != page_size) {
     return Status::file_format;
   }
-  const Result<std::uint64_t> pool = identity.admit();
-  if (!pool) {
-    return pool.status();
+  ForkFiles* const files = ForkFiles::bound_by(storage);
+  Result<Binding> binding = Binding::make(identity, tie, files ? &files->directory() : nullptr);
+  if (!binding) {
+    return binding.status();
   }
-  if (extensions->bind_pool == nullptr) {
-    return BoundStorage(storage, *extensions, 0);
+  BoundStorage bound(storage, std::move(*binding), files && files->directory().is_read_only());
+  if (const UsableExtensions& all = bound.extensions_; files == nullptr && all.bind_pool) {
+    const int code = all.bind_pool(all.context, bound.binding_.number());
+    if (code != BUFMAP_OK) {
+      return storage_status(code, Status::system);
+    }
+    bound.must_unbind_ = true;
   }
-  const Status status =
-      storage_status(extensions->bind_pool(extensions->context, *pool), Status::system);
-  return status == Status::ok ? Result<BoundStorage>(BoundStorage(storage, *extensions, *pool))
-                              : status;
+  return bound;
+}
+
+// A reader answers only for the changes of its own pool.
+Status BoundStorage::sync() const noexcept {
+  if (is_read_only_ && binding_.is_synced()) {
+    return Status::ok;
+  }
+  return binding_.sync(
+      [&] { return storage_status(storage_.sync(storage_.context), Status::sync_failed); });
 }
 
 Status BoundStorage::grow_fork(const Tag& first, std::uint32_t count,
                                const void* zeros) const noexcept {
   if (extensions_.grow_fork != nullptr) {
-    return storage_status(extensions_.grow_fork(storage_.context, &first, count),
-                          Status::write_failed);
+    return change([&] { return extensions_.grow_fork(storage_.context, &first, count); });
   }
   for (Tag tag = first; tag.block - first.block < count; ++tag.block) {
     if (const Status status = write(tag, zeros); status != Status::ok) {
@@ -48,10 +99,21 @@ Status BoundStorage::grow_fork(const Tag& first, std::uint32_t count,
 }
 
 BoundStorage::~BoundStorage() {
-  if (pool_ != 0 && !origin_.is_inherited()) {
+  if (must_unbind_ && !binding_.is_inherited()) {
     const SavedErrno saved;  // An attach that fails later reports its own.
-    extensions_.unbind_pool(extensions_.context, pool_);
+    extensions_.unbind_pool(extensions_.context, binding_.number());
   }
 }
 
 }  // namespace bufmap::detail
+
+bufmap::Status bufmap::set_extensions(Storage& storage,
+                                      const StorageExtensions* extensions) noexcept {
+  if (!detail::is_well_formed(extensions) ||
+      (extensions && (extensions->read != storage.read || extensions->write != storage.write))) {
+    return Status::bad_option;
+  }
+  storage.extensions = extensions;
+  storage.extensions_context = extensions != nullptr ? storage.context : nullptr;
+  return Status::ok;
+}

@@ -1,7 +1,6 @@
 // A storage as one client of a pool uses it: checked, bound to the pool, and returning Status.
 #pragma once
 
-#include <bufmap/detail/os/origin.hpp>
 #include <bufmap/storage.hpp>
 
 #include <cstddef>
@@ -9,12 +8,16 @@
 #include <span>
 #include <utility>
 
-#include "memory/cache_identity.hpp"
-#include "storage/extensions.hpp"
+#include "storage/binding.hpp"
 
 namespace bufmap::detail {
 
 inline constexpr std::size_t kMaxJoinedPages = BUFMAP_MAX_JOINED_PAGES;
+
+// The extensions that are safe to call. The others are null.
+struct UsableExtensions : StorageExtensions {
+  void* context;  // The one that they were set with.
+};
 
 // A storage's result. One that is neither success nor an error code becomes `otherwise`.
 inline Status storage_status(int code, Status otherwise) noexcept {
@@ -23,22 +26,24 @@ inline Status storage_status(int code, Status otherwise) noexcept {
 
 class BoundStorage {
  public:
-  // `identity` is the pool's. Fails with Status::stale if that does.
+  // `identity` and `tie` are the pool's. See Binding::make() for the errors.
   BUFMAP_API static Result<BoundStorage> bind(const Storage& storage, std::size_t page_size,
-                                              CacheIdentity& identity) noexcept;
+                                              CacheIdentity& identity, CacheTie& tie) noexcept;
 
   BoundStorage(BoundStorage&& other) noexcept
       : storage_(other.storage_),
         extensions_(other.extensions_),
-        pool_(std::exchange(other.pool_, 0)),
-        origin_(other.origin_) {}
+        binding_(std::move(other.binding_)),
+        must_unbind_(std::exchange(other.must_unbind_, false)),
+        is_read_only_(other.is_read_only_),
+        checks_growth_(other.checks_growth_) {}
   BUFMAP_API ~BoundStorage();
 
   Status read(const Tag& tag, void* page) const noexcept {
     return storage_status(storage_.read(storage_.context, &tag, page), Status::read_failed);
   }
   Status write(const Tag& tag, const void* page) const noexcept {
-    return storage_status(storage_.write(storage_.context, &tag, page), Status::write_failed);
+    return change([&] { return storage_.write(storage_.context, &tag, page); });
   }
   Result<std::uint32_t> size(const Tag& fork) const noexcept {
     std::uint32_t blocks = 0;
@@ -47,11 +52,11 @@ class BoundStorage {
     return status == Status::ok ? Result<std::uint32_t>(blocks) : status;
   }
   Status drop(const Range& range) const noexcept {
-    return storage_status(storage_.drop(storage_.context, &range.fields()), Status::write_failed);
+    return change([&] { return storage_.drop(storage_.context, &range.fields()); });
   }
-  Status sync() const noexcept {
-    return storage_status(storage_.sync(storage_.context), Status::sync_failed);
-  }
+  BUFMAP_API Status sync() const noexcept;
+  // Whether a client should sync as it leaves, so that the pool can outlast the boot.
+  bool owes_sync() const noexcept { return binding_.owes_sync() && !is_read_only_; }
 
   std::size_t max_joined_writes() const noexcept {
     return extensions_.write_pages != nullptr ? kMaxJoinedPages : 1;
@@ -59,11 +64,12 @@ class BoundStorage {
   // There are at most max_joined_writes() pages.
   Status write_pages(const Tag& first, std::span<const void* const> pages) const noexcept {
     const auto count = static_cast<std::uint32_t>(pages.size());
-    return count == 1 ? write(first, pages[0])
-                      : storage_status(
-                            extensions_.write_pages(storage_.context, &first, pages.data(), count),
-                            Status::write_failed);
+    return count == 1 ? write(first, pages[0]) : change([&] {
+      return extensions_.write_pages(storage_.context, &first, pages.data(), count);
+    });
   }
+  // Whether grow_fork() fails with bad_range, and does nothing, unless the fork ends at `first`.
+  bool checks_growth() const noexcept { return checks_growth_; }
   // Adds `count` blocks of zeros, or none. `zeros` is a page of them.
   BUFMAP_API Status grow_fork(const Tag& first, std::uint32_t count,
                               const void* zeros) const noexcept;
@@ -71,14 +77,19 @@ class BoundStorage {
   const UsableExtensions& extensions() const noexcept { return extensions_; }
 
  private:
-  BoundStorage(const Storage& storage, const UsableExtensions& extensions,
-               std::uint64_t pool) noexcept
-      : storage_(storage), extensions_(extensions), pool_(pool) {}
+  BoundStorage(const Storage& storage, Binding binding, bool is_read_only) noexcept;
+
+  template <class Call>
+  Status change(Call call) const noexcept {
+    return binding_.change([&] { return storage_status(call(), Status::write_failed); });
+  }
 
   Storage storage_;
   UsableExtensions extensions_;
-  std::uint64_t pool_;  // Zero if there is nothing to unbind.
-  Origin origin_;
+  Binding binding_;
+  bool must_unbind_ = false;
+  bool is_read_only_;  // It is a file storage that can sync nothing.
+  bool checks_growth_;
 };
 
 }  // namespace bufmap::detail

@@ -1,18 +1,18 @@
 #include "storage/file_cache.hpp"
 
+#include <bufmap/detail/table/hash.hpp>
+
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <functional>
 #include <memory>
 
-#include "os/errors.hpp"
-
 namespace bufmap::detail {
 namespace {
 
 std::uint32_t fingerprint_of(const FileId& id) {
-  return static_cast<std::uint32_t>(id.hash() >> 32) | 1;
+  return static_cast<std::uint32_t>(hash(id) >> 32) | 1;
 }
 
 // Half of the process's descriptors are left to the host.
@@ -24,53 +24,91 @@ std::size_t within_descriptor_limit(std::size_t wanted) {
 
 }  // namespace
 
-FileCache::FileCache(const Directory& directory, const FileNaming& naming, DirectoryState* state,
-                     const DirectoryOptions& options) noexcept
-    : directory_(directory), naming_(naming), state_(state), options_(options) {
-  const std::size_t count = within_descriptor_limit(options.open_files);
+FileCache::FileCache(DataDirectory& directory, const UnsyncedFiles& unsynced,
+                     std::size_t open_files, int flags) noexcept
+    : directory_(directory), unsynced_(unsynced), flags_(flags) {
+  const std::size_t count = within_descriptor_limit(open_files);
   if (auto* entries = static_cast<Entry*>(allocate_private(count * sizeof(Entry)))) {
     std::uninitialized_default_construct_n(entries, count);
     entries_ = {entries, count};
   }
+  close_idle();  // It takes the spare.
+  directory.on_shortage([](void* self) { return static_cast<FileCache*>(self)->close_idle(); },
+                        this);
 }
 
 FileCache::~FileCache() {
   const SavedErrno saved;
+  directory_.on_shortage(nullptr, nullptr);
   close_idle();
+  const File spare(spare_);
   std::destroy(entries_.begin(), entries_.end());
   std::free(entries_.data());
 }
 
+// An empty file's creator may not yet have listed its name a second time, or may have died.
 Result<OpenFile> FileCache::open(const FileId& id, Access access) noexcept {
-  const bool writing = access >= Access::write;
-  if (writing && state_ == nullptr) {
-    return Status::read_only;
-  }
-  if (Entry* found = find(id)) {
-    OpenFile cached(*this, *found, /*fresh=*/false);
-    if (const Result<bool> named = has_its_name(*found, access, &cached.size_);
-        named.ok() && *named && (found->writable || !writing)) {
+  const Result<FileName> name = access != Access::read && directory_.is_read_only()
+                                    ? Status::read_only
+                                    : directory_.name_of(id);
+  Result<OpenFile> use = name ? find_or_open(id, name->text, access) : name.status();
+  const Status status = use && use->size == 0 && access == Access::create
+                            ? unsynced_.record_name(id, name->text)
+                            : Status::ok;
+  return status == Status::ok ? std::move(use) : status;
+}
+
+Result<OpenFile> FileCache::find_or_open(const FileId& id, const char* name,
+                                         Access access) noexcept {
+  const std::uint32_t fingerprint = fingerprint_of(id);
+  const auto use_if_same = [&](Entry& entry) {
+    const bool used = entry.fingerprint == fingerprint && try_use(entry);
+    const bool same = used && entry.fingerprint == fingerprint && entry.id == id;
+    if (used && !same) {
+      release(entry);
+    }
+    return same;
+  };
+  if (Entry* entry = search(id, 0, use_if_same)) {
+    const Result<FileInfo> named = directory_.file().info(name);
+    OpenFile cached(*this, *entry, named ? *named : FileInfo{});
+    if (unless_missing(named.status()) != Status::ok) {
+      return named.status();
+    }
+    if (named && named->st_dev == entry->device && named->st_ino == entry->inode &&
+        (entry->writable || access == Access::read)) {
       return cached;
     }
     cached.discard();
   }
 
-  const std::uint64_t name_changes = state_ != nullptr ? state_->name_changes() : 0;
-  Result<Descriptor> opened = open_anew(id, access);
-  if (!opened) {
-    return opened.status();
+  bool writable = !directory_.is_read_only();
+  Result<File> file = directory_.open_file(name, flags_ | (writable ? O_RDWR : O_RDONLY));
+  if (file.status() == Status::not_found && access == Access::create) {
+    const Status status = unsynced_.record_name(id, name);
+    file = status == Status::ok ? directory_.create_file(name, flags_ | O_RDWR) : status;
   }
-  Entry* entry = take_entry(id, writing);
+  if (file.status() == Status::permission && std::exchange(writable, false)) {
+    file = access == Access::read ? directory_.open_file(name, flags_) : Status::read_only;
+  }
+  const Result<FileInfo> info = file ? file->info() : file.status();
+  if (!info) {
+    return info.status() == Status::system && errno == EINVAL && flags_ != 0 ? Status::no_direct_io
+                                                                             : info.status();
+  }
+  Entry* entry = take_entry(id, access != Access::read);
   if (entry == nullptr) {
     return Status::out_of_memory;
   }
   close(*entry);
-  static_cast<Descriptor&>(*entry) = std::move(*opened);
-  entry->inode = 0;
-  entry->checked_at = name_changes;
-  entry->fingerprint = fingerprint_of(id);
+  entry->id = id;
+  entry->file = std::move(*file);
+  entry->writable = writable;
+  entry->device = info->st_dev;
+  entry->inode = info->st_ino;
+  entry->fingerprint = fingerprint;
   entry->users -= kChanging - 1;
-  return OpenFile(*this, *entry, /*fresh=*/true);
+  return OpenFile(*this, *entry, *info);
 }
 
 // The first wanted one of the entries that may hold `id`, starting `skip` after the first of them.
@@ -80,7 +118,7 @@ FileCache::Entry* FileCache::search(const FileId& id, std::size_t skip, Wanted w
   if (size == 0) {
     return nullptr;
   }
-  const std::size_t home = id.hash() % size;
+  const std::size_t home = hash(id) % size;
   for (std::size_t i = 0, way = skip % ways; i < ways; ++i, way = way + 1 < ways ? way + 1 : 0) {
     Entry& entry = entries_[home + way < size ? home + way : home + way - size];
     if (wanted(entry)) {
@@ -90,96 +128,18 @@ FileCache::Entry* FileCache::search(const FileId& id, std::size_t skip, Wanted w
   return nullptr;
 }
 
-FileCache::Entry* FileCache::find(const FileId& id) noexcept {
-  const std::uint32_t fingerprint = fingerprint_of(id);
-  return search(id, 0, [&](Entry& entry) {
-    if (entry.fingerprint != fingerprint) {
-      return false;
-    }
-    if ((entry.users++ & kChanging) == 0 && entry.fingerprint == fingerprint && entry.id == id) {
-      return true;
-    }
-    --entry.users;
-    return false;
-  });
-}
-
-// While the descriptor is open, no other file can have its inode.
-Result<bool> FileCache::has_its_name(Entry& entry, Access access,
-                                     std::optional<std::uint64_t>* size) const noexcept {
-  const std::uint64_t name_changes = state_ != nullptr ? state_->name_changes() : 0;
-  if (access == Access::quick_read && state_ != nullptr && entry.checked_at == name_changes) {
-    return true;
-  }
-  const Result<FileInfo> named = directory_.file().info(naming_.name_of(entry.id).text);
-  if (!named) {
-    return named.status() == Status::not_found ? Result<bool>(false) : named.status();
-  }
-  if (entry.inode == 0) {  // Threads that race here store the same values.
-    const Result<FileInfo> own = entry.file.info();
-    if (!own) {
-      return own.status();
-    }
-    entry.device = own->st_dev;
-    entry.inode = own->st_ino;
-  }
-  const bool same = named->st_dev == entry.device && named->st_ino == entry.inode;
-  if (same) {
-    entry.checked_at = name_changes;
-  }
-  if (size != nullptr) {
-    *size = static_cast<std::uint64_t>(named->st_size);
-  }
-  return same;
-}
-
-Result<FileCache::Descriptor> FileCache::open_anew(const FileId& id, Access access) noexcept {
-  bool writable = state_ != nullptr;
-  Result<File> file = open_named(id, writable ? O_RDWR : O_RDONLY);
-  if (file.status() == Status::not_found && access == Access::create) {
-    file = create(id);
-  }
-  if (file.status() == Status::permission && writable) {
-    writable = false;
-    file = access >= Access::write ? Status::read_only : open_named(id, O_RDONLY);
-  }
-  if (!file) {
-    return file.status();
-  }
-  return Descriptor{id, std::move(*file), writable};
-}
-
-Result<File> FileCache::open_named(const FileId& id, int flags) noexcept {
-  const FileName name = naming_.name_of(id);
-  flags |= options_.direct_io ? O_DIRECT : 0;
-  Result<File> file = with_descriptors([&] { return directory_.open_file(name.text, flags); });
-  return !file && errno == EINVAL && options_.direct_io ? Status::no_direct_io : std::move(file);
-}
-
-Result<File> FileCache::create(const FileId& id) noexcept {
-  const FileChange change = begin_name_change();
-  state_->add_fork(id.fork);
-  state_->count_name_change();  // Whoever removed the last file of this name may have died first.
-  return open_named(id, O_RDWR | O_CREAT);
-}
-
-// An empty entry, or one that needs no sync, or for a writer any idle one. Failing those it makes
+// An empty entry, or one that has not written, or for a writer any idle one. Failing those it makes
 // an entry outside the cache, for one use.
 FileCache::Entry* FileCache::take_entry(const FileId& id, bool may_sync) noexcept {
-  const auto take_empty = [](Entry& each) { return each.fingerprint == 0 && try_take(each); };
-  const auto take_synced = [&](Entry& each) {
-    const bool taken = try_take(each), synced = taken && !needs_sync(each);
-    if (taken && !synced) {
-      each.users -= kChanging;
-    }
-    return synced;
-  };
-  Entry* entry = search(id, 0, take_empty);
+  Entry* entry = search(id, 0, [](Entry& each) { return each.fingerprint == 0 && try_take(each); });
   if (entry == nullptr) {
-    entry = search(id, evictions_++, take_synced);
+    entry = search(id, evictions_++,
+                   [](Entry& each) { return each.writes.round == 0 && try_take(each); });
   }
-  if (entry == nullptr && may_sync) {
-    entry = search(id, evictions_, try_take);
+  if (entry == nullptr) {
+    const std::uint64_t durable = may_sync ? ~std::uint64_t{0} : unsynced_.durable_round();
+    entry = search(id, evictions_,
+                   [&](Entry& each) { return each.writes.round <= durable && try_take(each); });
   }
   if (entry == nullptr && (entry = make_private<Entry>().release()) != nullptr) {
     entry->users = kChanging;
@@ -206,30 +166,31 @@ bool FileCache::try_take(Entry& entry) noexcept {
   return entry.users.compare_exchange_strong(none, kChanging);
 }
 
-bool FileCache::needs_sync(const Entry& entry) const noexcept {
-  UnsyncedFiles* files = unsynced();
-  return entry.written && files != nullptr && (files->find(entry.id) || files->all_files().look());
+bool FileCache::try_use(Entry& entry) noexcept {
+  const bool used = (entry.users++ & kChanging) == 0;
+  entry.users -= used ? 0 : 1;
+  return used;
 }
 
-// A failure is counted in UnsyncedFiles, and the next sync of the directory reports it.
 void FileCache::close(Entry& entry) const noexcept {
   const SavedErrno saved;
   entry.fingerprint = 0;
-  if (needs_sync(entry)) {
-    // The name is checked second, or the entry could stand for a newer file of that name.
-    const std::optional<UnsyncedFiles::Dirty> dirty = unsynced()->find(entry.id);
-    const Result<bool> named = has_its_name(entry, Access::read);
-    if (!dirty || !named.ok()) {
-      static_cast<void>(unsynced()->sync(entry.file));
-    } else if (*named) {
-      static_cast<void>(unsynced()->sync(*dirty, entry.file, options_.timeout));
-    }
+  if (entry.writes.round != 0) {
+    unsynced_.sync_to_close(entry.id, entry.file, entry.writes);
   }
-  entry.written = false;
+  entry.writes.round = 0;
   entry.file = File();
 }
 
+// Returns whether it closed any. While it runs, it is not begun again.
 bool FileCache::close_idle() noexcept {
+  constexpr int kRunning = -2;
+  const SavedErrno saved;
+  const int spare = spare_.exchange(kRunning);
+  if (spare == kRunning) {
+    return false;
+  }
+  static_cast<void>(File(spare));
   bool closed = false;
   for (Entry& entry : entries_) {
     if (try_take(entry)) {
@@ -238,7 +199,45 @@ bool FileCache::close_idle() noexcept {
       entry.users -= kChanging;
     }
   }
+  spare_ = fcntl(directory_.file().fd(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   return closed;
+}
+
+// The file is opened after the round has begun, so it is no older than the changes to be synced.
+Status FileCache::sync_entry(UnsyncedFiles::Sync& sync, const UnsyncedEntry& entry) noexcept {
+  if (entry.parent != 0) {
+    const Result<FileName> name = directory_.name_of(entry.id);
+    return name ? sync.note(directory_.sync_name(name->text)) : Status::ok;
+  }
+  const Result<OpenFile> use = open(entry.id, Access::read);
+  if (use.status() == Status::not_found || use.status() == Status::bad_name) {
+    return Status::ok;
+  }
+  return use ? sync.sync(use->file(), use->entry_->writes) : use.status();
+}
+
+Status FileCache::sync() noexcept {
+  if (directory_.is_read_only()) {
+    return unsynced_.check_all_synced();
+  }
+  Result<UnsyncedFiles::Sync> sync = UnsyncedFiles::Sync::begin(directory_, /*new_round=*/true);
+  if (!sync) {
+    return sync.status() == Status::busy ? Status::busy : Status::read_failed;
+  }
+  Status status = Status::ok;
+  if (sync->needs_all_files()) {
+    status = sync->note(directory_.sync_all(/*reread=*/false));
+  }
+  for (const UnsyncedEntry& entry : sync->entries()) {
+    status = status == Status::ok ? sync_entry(*sync, entry) : status;
+  }
+  for (Entry& entry : entries_) {
+    if (status == Status::ok && entry.writes.round != 0 && try_use(entry)) {
+      status = entry.file.is_open() ? sync->ask(entry.file, entry.writes) : status;
+      release(entry);
+    }
+  }
+  return sync->end_flush(status);
 }
 
 }  // namespace bufmap::detail

@@ -1,136 +1,83 @@
 // One process's open files in a data directory.
 //
-// A descriptor through which something was written is synced before it is closed, unless some
-// process has synced the file since. Otherwise the kernel could drop the inode, and with it the
-// only record of a failed write-back.
+// Each use asks the kernel whether the descriptor's file still has the name, since another process
+// may have dropped it, or another program replaced it.
 //
 // Threads share the cache through a count of users in each entry, and nobody waits for an entry. So
 // fork() is safe at any moment: the child only loses the entries that other threads were using.
 #pragma once
 
-#include <bufmap/detail/os/private_memory.hpp>
-
 #include <atomic>
-#include <cerrno>
 #include <cstdint>
-#include <optional>
+#include <span>
 
-#include "os/file.hpp"
-#include "storage/directory_state.hpp"
-#include "storage/file_id.hpp"
+#include "storage/unsynced_files.hpp"
 
 namespace bufmap::detail {
 
-struct DirectoryOptions {
-  bool create = true;   // Make the directory and its marker if they are missing.
-  bool durable = true;  // False for scratch data, which is never synced.
-  bool read_only = false;
-  bool direct_io = false;
-  std::uint32_t open_files = 64;
-  Timeout timeout = kFileTimeout;
-};
-
 class OpenFile;
-using FileChange = UnsyncedFiles::Change;
 
 class FileCache {
  public:
-  // Every access but the first asks the kernel whether the descriptor's file still has the name.
-  // The first asks only if one of our processes has created or removed a file since the last time.
-  enum class Access { quick_read, read, write, create };
+  enum class Access { read, write, create };
 
-  // `state` is null if the directory is read-only. It and `directory` must outlive the cache.
-  FileCache(const Directory& directory, const FileNaming& naming, DirectoryState* state,
-            const DirectoryOptions& options) noexcept;
+  // `flags` are added to those of each open. `directory` and `unsynced` must outlive the cache.
+  FileCache(DataDirectory& directory, const UnsyncedFiles& unsynced, std::size_t open_files,
+            int flags) noexcept;
   FileCache(const FileCache&) = delete;
   FileCache& operator=(const FileCache&) = delete;
   ~FileCache();
 
   // Fails with not_found, or with read_only for a write.
-  Result<OpenFile> open(const FileId& id, Access access) noexcept;
-
-  // Calls `work`, which returns a Status or a Result. If descriptors have run out, it closes the
-  // idle ones and calls it again.
-  template <class Work>
-  auto with_descriptors(Work work) noexcept {
-    for (;;) {
-      auto result = work();
-      if (status_in(result) != Status::system || (errno != EMFILE && errno != ENFILE) ||
-          !close_idle()) {
-        return result;
-      }
-    }
-  }
-
-  // Returns whether it closed any.
-  bool close_idle() noexcept;
-
-  // Where changes are recorded, or null if none is ever synced.
-  UnsyncedFiles* unsynced() const noexcept {
-    return state_ != nullptr && options_.durable ? &state_->unsynced() : nullptr;
-  }
-  FileChange begin_name_change() const noexcept {
-    return unsynced() != nullptr ? unsynced()->names().begin_change() : nullptr;
-  }
+  BUFMAP_API Result<OpenFile> open(const FileId& id, Access access) noexcept;
+  // Makes every finished change durable, whichever process made it.
+  Status sync() noexcept;
 
  private:
   friend OpenFile;
 
-  struct Descriptor {
-    FileId id;
+  struct Entry {
+    FileId id{};
     File file;
     bool writable = false;
-  };
-  struct Entry : Descriptor {
-    std::atomic<bool> written{false};
+    dev_t device = 0;
+    ino_t inode = 0;  // While the descriptor is open, no other file can have it.
+    Writes writes;
     std::atomic<std::uint32_t> users{0};        // With kChanging, the entry is one thread's.
     std::atomic<std::uint32_t> fingerprint{0};  // Of `id`, or zero if nobody is to find the entry.
-    std::atomic<std::uint64_t> checked_at{0};   // DirectoryState::name_changes() at the last check.
-    // The inode is zero until the first check, which a file that is used once never needs.
-    std::atomic<dev_t> device{0};
-    std::atomic<ino_t> inode{0};
   };
 
   static constexpr std::uint32_t kChanging = std::uint32_t{1} << 31;
   static constexpr std::size_t kMaxWays = 64;
 
-  static Status status_in(Status status) noexcept { return status; }
-  template <class T>
-  static Status status_in(const Result<T>& result) noexcept {
-    return result.status();
-  }
-
   template <class Wanted>
   Entry* search(const FileId& id, std::size_t skip, Wanted wanted) noexcept;
-  Entry* find(const FileId& id) noexcept;
-  // If it asks the kernel, it also learns the file's `size`.
-  Result<bool> has_its_name(Entry& entry, Access access,
-                            std::optional<std::uint64_t>* size = nullptr) const noexcept;
-  Result<Descriptor> open_anew(const FileId& id, Access access) noexcept;
-  Result<File> open_named(const FileId& id, int flags) noexcept;
-  Result<File> create(const FileId& id) noexcept;
+  Result<OpenFile> find_or_open(const FileId& id, const char* name, Access access) noexcept;
   Entry* take_entry(const FileId& id, bool may_sync) noexcept;
   BUFMAP_API void release(Entry& entry) noexcept;
   static bool try_take(Entry& entry) noexcept;
-  bool needs_sync(const Entry& entry) const noexcept;
+  static bool try_use(Entry& entry) noexcept;
   void close(Entry& entry) const noexcept;
+  bool close_idle() noexcept;
+  Status sync_entry(UnsyncedFiles::Sync& sync, const UnsyncedEntry& entry) noexcept;
 
-  const Directory& directory_;
-  FileNaming naming_;
-  DirectoryState* state_;
-  DirectoryOptions options_;
+  DataDirectory& directory_;
+  const UnsyncedFiles& unsynced_;
+  int flags_;
   std::span<Entry> entries_;  // Empty if memory is short, and then no file stays open.
   std::atomic<std::size_t> evictions_{0};
+  // Closing a written file needs a descriptor for STATE, and this one makes way for it.
+  std::atomic<int> spare_{-1};
 };
 
 // One use of a file, which stays open meanwhile. Its cache must outlive it.
 class OpenFile {
  public:
   OpenFile(OpenFile&& other) noexcept
-      : cache_(other.cache_),
-        entry_(std::exchange(other.entry_, nullptr)),
-        fresh_(other.fresh_),
-        size_(other.size_) {}
+      : size(other.size),
+        allocated(other.allocated),
+        cache_(other.cache_),
+        entry_(std::exchange(other.entry_, nullptr)) {}
   ~OpenFile() {
     if (entry_ != nullptr) {
       cache_->release(*std::exchange(entry_, nullptr));
@@ -138,24 +85,28 @@ class OpenFile {
   }
 
   const File& file() const noexcept { return entry_->file; }
-  int fd() const noexcept { return entry_->file.fd(); }
-  // Whether the file was opened by its name for this very use.
-  bool is_fresh() const noexcept { return fresh_; }
-  // The size before this use changes it. A check of the name has often told that already.
-  Result<std::uint64_t> first_size() const noexcept { return size_ ? *size_ : file().size(); }
-  void note_write() const noexcept { entry_->written = true; }
-  // The descriptor is closed when its last use ends.
-  void discard() const noexcept { entry_->fingerprint = 0; }
+  // Lists the file as unsynced. It comes both before and after a change.
+  Status record() const noexcept {
+    return cache_->unsynced_.record(entry_->id, entry_->file, entry_->writes);
+  }
+  // For a file that has lost its name. The descriptor is closed when its last use ends.
+  void discard() const noexcept {
+    entry_->fingerprint = 0;
+    entry_->writes.round = 0;
+  }
+
+  std::uint64_t size, allocated;  // In bytes, as this use began.
 
  private:
   friend FileCache;
-  OpenFile(FileCache& cache, FileCache::Entry& entry, bool fresh) noexcept
-      : cache_(&cache), entry_(&entry), fresh_(fresh) {}
+  OpenFile(FileCache& cache, FileCache::Entry& entry, const FileInfo& info) noexcept
+      : size(static_cast<std::uint64_t>(info.st_size)),
+        allocated(static_cast<std::uint64_t>(info.st_blocks) * 512),
+        cache_(&cache),
+        entry_(&entry) {}
 
   FileCache* cache_;
   FileCache::Entry* entry_;
-  bool fresh_;
-  std::optional<std::uint64_t> size_;
 };
 
 }  // namespace bufmap::detail

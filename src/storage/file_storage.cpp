@@ -1,145 +1,116 @@
+// Opening a file storage, and the names that it gives its files unless the host has its own.
 #include "storage/file_storage.hpp"
 
-#include <algorithm>
 #include <charconv>
+#include <cstdio>
 #include <cstring>
-#include <limits>
-#include <optional>
 
-#include "storage/extensions.hpp"
-#include "storage/page_size.hpp"
+#include "os/fork_watch.hpp"
+#include "storage/binding.hpp"
 
 namespace bufmap {
 namespace detail {
 namespace {
 
-constexpr std::uint32_t kFilesVersion = 1;
-
-FileId file_of(const Tag& tag) {
-  return {.number = std::uint64_t{tag.database} << 32 | tag.relation,
-          .group = tag.tablespace,
-          .fork = static_cast<std::uint32_t>(tag.fork)};
-}
-
-Tag fork_in(const FileId& id) {
-  return {id.group, static_cast<std::uint32_t>(id.number >> 32),
-          static_cast<std::uint32_t>(id.number), static_cast<std::int32_t>(id.fork), 0};
-}
-
-// Every write names its file, and snprintf would cost as much as the system call.
-FileName name_of_fork(const FileId& id) {
-  const Tag fork = fork_in(id);
-  FileName name{};
-  char* next = name.text;
-  for (const std::int64_t field :
-       {std::int64_t{fork.tablespace}, std::int64_t{fork.database}, std::int64_t{fork.relation}}) {
-    next = std::to_chars(next, std::end(name.text) - 1, field).ptr;
+// Every transfer names its file, and snprintf would cost as much as the system call.
+int format_fork_name(void*, const Tag* fork, std::uint32_t segment, char* name, std::size_t size) {
+  char *next = name, *const end = name + size - 1;
+  for (const std::uint32_t field : {fork->tablespace, fork->database, fork->relation}) {
+    next = std::to_chars(next, end, field).ptr;
     *next++ = '_';
   }
-  std::to_chars(next, std::end(name.text), fork.fork);
-  return name;
+  next = std::to_chars(next, end, fork->fork).ptr;
+  if (segment != 0) {
+    *next = '.';
+    next = std::to_chars(next + 1, end, segment).ptr;
+  }
+  *next = 0;
+  return static_cast<int>(next - name);
 }
 
-std::optional<FileId> fork_named(const char* name) {
+template <bool kHasSegments>
+int parse_fork_name(void*, const char* name, Tag* fork, std::uint32_t* segment) {
   const char* const end = name + std::strlen(name);
-  const char* next = name;
   const auto parse = [&](auto& field) {
-    next = std::from_chars(next, end, field).ptr;
-    next += next != end;
+    name = std::from_chars(name, end, field).ptr;
+    name += name != end;
   };
-  Tag fork{};
-  parse(fork.tablespace);
-  parse(fork.database);
-  parse(fork.relation);
-  parse(fork.fork);
-  const FileId id = file_of(fork);
-  return std::strcmp(name_of_fork(id).text, name) == 0 ? std::optional(id) : std::nullopt;
+  parse(fork->tablespace);
+  parse(fork->database);
+  parse(fork->relation);
+  parse(fork->fork);
+  parse(*segment);
+  return kHasSegments || *segment == 0;
 }
 
 }  // namespace
 
+ForkFiles* ForkFiles::bound_by(const Storage& storage) noexcept {
+  const bool is_ours = storage.extensions != nullptr && storage.extensions->bind_pool == bind;
+  return is_ours ? static_cast<ForkFiles*>(storage.extensions_context) : nullptr;
+}
+
 ForkFiles* ForkFiles::of(const Storage& storage) noexcept {
-  const StorageExtensions& own = kExtensionsFor<ForkFiles>;
-  const Result<UsableExtensions> usable = usable_extensions(storage);
-  const bool same = usable && usable->context == storage.context && storage.read == own.read &&
-                    storage.write == own.write;
-  return same ? static_cast<ForkFiles*>(storage.context) : nullptr;
+  ForkFiles* const files = bound_by(storage);
+  const bool is_whole = files != nullptr && files == storage.context &&
+                        storage.read == storage.extensions->read &&
+                        storage.write == storage.extensions->write;
+  return is_whole ? files : nullptr;
 }
 
-Status ForkFiles::read(const Tag& tag, std::span<std::byte> page) noexcept {
-  return directory_->read(file_of(tag), offset_of(tag), page);
+int ForkFiles::bind(void* context, std::uint64_t pool) noexcept {
+  return static_cast<int>(
+      Binding::exclude_others(static_cast<ForkFiles*>(context)->directory(), pool));
 }
 
-Status ForkFiles::write(const Tag& tag, std::span<const std::byte> page) noexcept {
-  return directory_->write(file_of(tag), offset_of(tag), page);
+void ForkFiles::unbind(void* context, std::uint64_t /*pool*/) noexcept {
+  static_cast<ForkFiles*>(context)->directory().release();
 }
 
-// A torn last page, which a failed extension leaves, does not count. The next one overwrites it.
-Result<std::uint32_t> ForkFiles::size(const Tag& fork) noexcept {
-  const Result<std::uint64_t> bytes = directory_->size(file_of(fork));
-  if (!bytes) {
-    return bytes.status();
-  }
-  constexpr std::uint64_t kMostBlocks = std::numeric_limits<std::uint32_t>::max();
-  return static_cast<std::uint32_t>(std::min(*bytes / page_size(), kMostBlocks));
-}
-
-Status ForkFiles::drop(const Range& range) noexcept {
-  const Tag& first = range.fields().first;
-  switch (range.fields().scope) {
-    case BUFMAP_SCOPE_BLOCKS:
-      return directory_->truncate(file_of(first), offset_of(first));
-    case BUFMAP_SCOPE_FORK:
-      return directory_->remove(file_of(first));
-    case BUFMAP_SCOPE_RELATION:
-      return directory_->remove_forks(file_of(first));
-    case BUFMAP_SCOPE_DATABASE:
-      return directory_->for_each([&](const FileId& id) {
-        return range.contains(fork_in(id)) ? directory_->remove(id) : Status::ok;
-      });
-    default:
-      return Status::bad_range;
-  }
-}
-
-Status ForkFiles::bind_pool(std::uint64_t pool) noexcept { return directory_->claim(pool); }
-
-void ForkFiles::unbind_pool(std::uint64_t /*pool*/) noexcept { directory_->unclaim(); }
-
-Status ForkFiles::read_pages(const Tag& first, std::span<void* const> pages) noexcept {
-  return directory_->read_pages(file_of(first), offset_of(first), pages);
-}
-
-Status ForkFiles::write_pages(const Tag& first, std::span<const void* const> pages) noexcept {
-  return directory_->write_pages(file_of(first), offset_of(first), pages);
-}
-
-Status ForkFiles::grow_fork(const Tag& first, std::uint32_t count) noexcept {
-  return directory_->grow(file_of(first), offset_of(first), std::uint64_t{count} * page_size());
-}
-
-Result<OpenFile> ForkFiles::open_for_reading(const Tag& tag) noexcept {
-  return directory_->open_for_reading(file_of(tag));
-}
-
-Result<Storage> open_file_storage(const char* directory, std::size_t page_size,
+Result<Storage> open_file_storage(const char* path, std::size_t page_size,
                                   const FileStorageOptions& options) noexcept {
   if (!is_page_size(page_size)) {
     return Status::bad_page_size;
   }
-  if (options.open_files == 0 || options.open_files > BUFMAP_FILE_STORAGE_MAX_OPEN_FILES) {
+  const FileNames* const given = options.names;
+  if (options.open_files == 0 || options.open_files > BUFMAP_FILE_STORAGE_MAX_OPEN_FILES ||
+      (given != nullptr && (given->format == nullptr || given->parse == nullptr))) {
     return Status::bad_option;
   }
-  Result<Private<DataDirectory>> opened = DataDirectory::open(
-      directory, {"relations", kFilesVersion, page_size}, {name_of_fork, fork_named},
-      {.read_only = options.read_only,
-       .direct_io = options.direct_io,
-       .open_files = options.open_files});
-  if (!opened) {
-    return opened.status();
+  const bool has_segments = options.segment_blocks != 0;
+  char kind[64];
+  std::snprintf(kind, sizeof kind, has_segments ? "%s in segments of %u" : "%s",
+                given != nullptr ? "host's relations" : "relations", options.segment_blocks);
+  const FileNames usual{nullptr, format_fork_name,
+                        has_segments ? parse_fork_name<true> : parse_fork_name<false>};
+  Result<Private<DataDirectory>> opened =
+      DataDirectory::open(path,
+                          {.kind = kind,
+                           .page_size = page_size,
+                           .names = given != nullptr ? *given : usual,
+                           .named_by_host = given != nullptr,
+                           .read_only = options.read_only},
+                          UnsyncedFiles::kRoom);
+  Status status = opened.status();
+  if (opened && options.direct_io) {
+    status = ForkWatch::start() ? (*opened)->check_direct_io() : Status::out_of_memory;
   }
-  Private<ForkFiles> files = make_private<ForkFiles>(std::move(*opened));
-  return files ? Result<Storage>(make_storage(*files.release())) : Status::out_of_memory;
+  Result<File> state = status != Status::ok ? Result<File>(status)
+                       : (*opened)->is_read_only()
+                           ? File()
+                           : (*opened)->open_file(StateFile::kName, O_RDONLY);
+  if (!state) {
+    return state.status();
+  }
+  auto files = make_private<ForkFiles>(std::move(*opened), std::move(*state), options);
+  if (!files) {
+    return Status::out_of_memory;
+  }
+  Storage storage = make_storage(*files.release());
+  storage.read = kFileExtensions.read;
+  storage.write = kFileExtensions.write;
+  storage.extensions = &kFileExtensions;
+  return storage;
 }
 
 void close_file_storage(Storage& storage) noexcept {

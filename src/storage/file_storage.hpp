@@ -3,51 +3,102 @@
 
 #include <bufmap/storage.hpp>
 
+#include <atomic>
 #include <cstdint>
 #include <span>
-#include <utility>
 
-#include "storage/data_directory.hpp"
+#include "storage/file_cache.hpp"
+#include "storage/page_size.hpp"
 
 namespace bufmap::detail {
 
-// The context of a file storage. Version 1 of its files: each fork is the file
-// <tablespace>_<database>_<relation>_<fork>, in decimal, which holds its pages in order.
+// The context of a file storage. A fork's pages lie in order in one file, or in segments: then it
+// ends in the first that is not full, and any after that one are what a crash has left.
 class ForkFiles {
  public:
-  // Null unless the storage's context, `read` and `write` are a file storage's.
+  // Where a block lies.
+  struct Place {
+    FileId file;
+    std::uint64_t offset;
+    std::uint64_t blocks;  // From there to the end of a full file.
+  };
+
+  // The file storage that a client of `storage` binds, or null.
+  static ForkFiles* bound_by(const Storage& storage) noexcept;
+  // Null unless the storage's context, `read` and `write` are a file storage's too.
   BUFMAP_API static ForkFiles* of(const Storage& storage) noexcept;
+  // The `bind_pool` of every file storage, for a host's that passes the call on.
+  BUFMAP_API static int bind(void* context, std::uint64_t pool) noexcept;
+  BUFMAP_API static void unbind(void* context, std::uint64_t pool) noexcept;
 
-  explicit ForkFiles(Private<DataDirectory> directory) noexcept
-      : directory_(std::move(directory)) {}
+  ForkFiles(Private<DataDirectory> directory, File state,
+            const FileStorageOptions& options) noexcept;
 
-  std::size_t page_size() const noexcept { return directory_->page_size(); }
+  std::size_t page_size() const noexcept { return page_size_; }
   BUFMAP_API Status read(const Tag& tag, std::span<std::byte> page) noexcept;
   BUFMAP_API Status write(const Tag& tag, std::span<const std::byte> page) noexcept;
   Result<std::uint32_t> size(const Tag& fork) noexcept;
   Status drop(const Range& range) noexcept;
-  Status sync() noexcept { return directory_->sync(); }
+  Status sync() noexcept { return cache_.sync(); }
 
-  BUFMAP_API Status bind_pool(std::uint64_t pool) noexcept;
-  BUFMAP_API void unbind_pool(std::uint64_t pool) noexcept;
   BUFMAP_API Status read_pages(const Tag& first, std::span<void* const> pages) noexcept;
   BUFMAP_API Status write_pages(const Tag& first, std::span<const void* const> pages) noexcept;
+  // The zeros take the place of a torn last page. Fails with bad_range unless the fork ends at
+  // `first`.
   BUFMAP_API Status grow_fork(const Tag& first, std::uint32_t count) noexcept;
 
-  // Fails with no_such_page if the fork has no file.
-  BUFMAP_API Result<OpenFile> open_for_reading(const Tag& tag) noexcept;
-  std::uint64_t offset_of(const Tag& tag) const noexcept {
-    return std::uint64_t{tag.block} * page_size();
+  DataDirectory& directory() const noexcept { return *directory_; }
+  FileCache& cache() noexcept { return cache_; }
+  Place place_of(Tag tag) const noexcept {
+    const std::uint64_t block = tag.block % file_blocks_;
+    tag.block = static_cast<std::uint32_t>(tag.block / file_blocks_);
+    return {tag, block * page_size_, file_blocks_ - block};
   }
-  int directory_descriptor() const noexcept { return directory_->descriptor(); }
-  // False if direct I/O cannot use this memory. read_pages() takes any.
-  bool can_transfer(const void* page) const noexcept { return directory_->can_transfer(page); }
+  bool is_direct() const noexcept { return is_direct_; }
+  // False if direct I/O cannot use this memory. The calls here then go through a copy.
+  bool can_transfer(const void* page) const noexcept {
+    return !is_direct_ ||
+           reinterpret_cast<std::uintptr_t>(page) % direct_io_alignment(page_size_) == 0;
+  }
+  int directory_descriptor() const noexcept { return directory_->file().fd(); }
 
  private:
+  static constexpr std::uint64_t kWholeFork = std::uint64_t{1} << 32;
+
+  template <class Transfer>
+  Status in_runs(Tag first, std::span<const void* const> pages, Transfer transfer) noexcept;
+  Status read_run(const Place& place, std::span<const void* const> pages) noexcept;
+  Status write_run(const Place& place, std::span<const void* const> pages, bool copy) noexcept;
+  Status grow_file(const Place& place, std::uint64_t blocks) noexcept;
+  Status add_unwritten(const FileId& id, const OpenFile& use, std::uint64_t start,
+                       std::uint64_t end) noexcept;
+  Result<OpenFile> open_to_write(const Place& place, std::uint64_t blocks,
+                                 FileCache::Access access) noexcept;
+  Result<std::uint64_t> file_size(const FileId& id) const noexcept;
+  Status truncate(const Tag& first) noexcept;
+  Status remove_listed(const Range& range) noexcept;
+  Status remove_relation(FileId id) noexcept;
+  Status remove_from(FileId first) noexcept;
+  Status remove(const FileId& id) noexcept;
+
   Private<DataDirectory> directory_;
+  std::size_t page_size_;
+  std::uint64_t file_blocks_;
+  bool is_direct_;
+  UnsyncedFiles unsynced_;
+  FileCache cache_;
+  // Half of a fork's hash, and the segment in which it last ended.
+  std::atomic<std::uint64_t> last_segments_[64] = {};
 };
 
-Result<Storage> open_file_storage(const char* directory, std::size_t page_size,
+inline constexpr StorageExtensions kFileExtensions = [] {
+  StorageExtensions all = extensions_for<ForkFiles>();
+  all.bind_pool = ForkFiles::bind;
+  all.unbind_pool = ForkFiles::unbind;
+  return all;
+}();
+
+Result<Storage> open_file_storage(const char* path, std::size_t page_size,
                                   const FileStorageOptions& options) noexcept;
 // Leaves `storage` zeroed. Accepts one that already is.
 void close_file_storage(Storage& storage) noexcept;

@@ -1,164 +1,259 @@
 #include "storage/unsynced_files.hpp"
 
-#include "os/errors.hpp"
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "os/mix.hpp"
 #include "os/wait.hpp"
 
 namespace bufmap::detail {
 namespace {
 
-// An entry's word: 26 bits of finished changes, 18 of times freed, two flags and 18 of writers.
-constexpr std::uint64_t kOneWriter = 1, kWriterBits = (kOneWriter << 18) - 1;
-constexpr std::uint64_t kFillingBit = kOneWriter << 18, kUnsyncedBit = kOneWriter << 19;
-constexpr std::uint64_t kOneChange = kOneWriter << 38;
-constexpr std::uint64_t kOneFreeing = kOneWriter << 20, kFreeingBits = kOneChange - kOneFreeing;
+// By a storage's contract, a shortage of descriptors loses nothing.
+bool is_failed_sync(Status status) {
+  return (status == Status::sync_failed || status == Status::no_space) && errno != EMFILE &&
+         errno != ENFILE;
+}
 
-constexpr std::uint64_t kErrnoBits = 0xFFFF;
+// A power failure may have left the file shorter than its header says.
+Result<PrivateArray<UnsyncedEntry>> read_entries(const StateFile& state) {
+  if (state.header.entries == 0) {
+    return PrivateArray<UnsyncedEntry>();
+  }
+  PrivateArray<UnsyncedEntry> entries(state.header.entries);
+  const Status status =
+      entries ? state.file().read(std::as_writable_bytes(entries.span()), StateHeader::kBytes)
+              : Status::out_of_memory;
+  if (status != Status::ok && status != Status::short_read) {
+    return status;
+  }
+  return entries;
+}
+
+// Entries only move towards the front, so a write that is cut short loses none.
+template <class Covers>
+Status strike_out(StateFile& state, Covers covers) {
+  const Result<PrivateArray<UnsyncedEntry>> entries = read_entries(state);
+  if (!entries) {
+    return entries.status();
+  }
+  const std::span all = entries->span();
+  const std::span kept(all.begin(), std::remove_if(all.begin(), all.end(), covers));
+  const Status status = state.file().write(std::as_bytes(kept), StateHeader::kBytes);
+  state.header.entries = status == Status::ok ? kept.size() : all.size();
+  return status;
+}
 
 }  // namespace
 
-bool UnsyncedFiles::Dirty::has_writers() const noexcept { return (word & kWriterBits) != 0; }
-
-void UnsyncedFiles::Dirty::forget() const noexcept {
-  if (std::uint64_t expected = word; !has_writers()) {
-    entry->word_.compare_exchange_strong(expected, (word + kOneFreeing) & kFreeingBits);
+Status UnsyncedFiles::record(const FileId& id, const File& file, Writes& writes) const noexcept {
+  std::uint64_t now[2] = {};  // The round, and the last that is durable.
+  const Status status =
+      state_.read(std::as_writable_bytes(std::span(now)), offsetof(StateHeader, round));
+  const std::uint64_t last = writes.round;
+  if (status != Status::ok || last == now[0]) {
+    return status == Status::short_read ? Status::stale : status;
   }
+  if (last != 0 && last <= now[1]) {  // Later, nobody could tell which writes a failure concerns.
+    Result<Sync> sync = Sync::begin(directory_, /*new_round=*/false);
+    if (!sync) {
+      return sync.status();
+    }
+    static_cast<void>(sync->ask(file, writes));
+    sync->end(nullptr);
+  }
+  return add({0, 0, id, 0}, &writes);
 }
 
-std::optional<UnsyncedFiles::Dirty> UnsyncedFiles::Entry::look() noexcept {
-  for (std::uint64_t word = word_; (word & kUnsyncedBit) != 0;) {
-    const std::uint64_t rest = group_and_fork_;
-    const FileId id{number_, static_cast<std::uint32_t>(rest >> 32),
-                    static_cast<std::uint32_t>(rest)};
-    const std::uint64_t before = std::exchange(word, word_);
-    if (((before ^ word) & kFreeingBits) == 0) {
-      return Dirty{this, word, id};
+std::uint64_t UnsyncedFiles::durable_round() const noexcept {
+  std::uint64_t round = 0;
+  const std::span word = std::as_writable_bytes(std::span(&round, 1));
+  return state_.read(word, offsetof(StateHeader, durable)) == Status::ok ? round : 0;
+}
+
+Status UnsyncedFiles::record_name(const FileId& id, const char* name) const noexcept {
+  std::uint64_t parent = 0;
+  for (const char* end = std::strrchr(name, '/'); end != nullptr && name != end; ++name) {
+    parent = mix(parent, static_cast<unsigned char>(*name));
+  }
+  return add({0, parent | 1, id, 0}, nullptr);
+}
+
+Status UnsyncedFiles::add(UnsyncedEntry entry, Writes* writes) const noexcept {
+  Result<StateFile> state = directory_.lock();
+  const Result<PrivateArray<UnsyncedEntry>> entries = state ? read_entries(*state) : state.status();
+  if (!entries) {
+    return entries.status();
+  }
+  StateHeader& header = state->header;
+  std::size_t index = 0;
+  while (index < entries->size() && !(*entries)[index].stands_for(entry)) {
+    ++index;
+  }
+  entry.round = header.round;
+  header.entries = std::max(entries->size(), index + 1);
+  header.forks.add(entry.id.fork);
+  Status status = state->file().write(std::as_bytes(std::span(&entry, 1)),
+                                      StateHeader::kBytes + index * sizeof entry);
+  if (status == Status::ok && (status = state->commit()) == Status::ok && writes != nullptr) {
+    writes->failures = header.failures;
+    writes->round = header.round;
+  }
+  return status;
+}
+
+// The name is checked once the round has begun, or the entry could be a newer file's.
+void UnsyncedFiles::sync_to_close(const FileId& id, const File& file,
+                                  Writes& writes) const noexcept {
+  Result<Sync> sync = Sync::begin(directory_, /*new_round=*/true);
+  if (!sync) {
+    return;
+  }
+  const Result<FileName> name = directory_.name_of(id);
+  const Result<FileInfo> named = name ? directory_.file().info(name->text) : name.status();
+  const Result<FileInfo> own = named ? file.info() : named.status();
+  const auto is_its = [&](const UnsyncedEntry& each) { return each.stands_for({0, 0, id, 0}); };
+  Status status = Status::not_found;
+  if (own ? is_same_file(*own, *named) : own.status() != Status::not_found) {
+    status = std::ranges::any_of(sync->entries(), is_its) ? sync->sync(file, writes)
+                                                          : sync->ask(file, writes);
+  }
+  sync->end(status == Status::ok && own ? &id : nullptr);
+}
+
+Status UnsyncedFiles::check_all_synced() const noexcept {
+  const Result<StateFile> state = directory_.lock();
+  if (state) {
+    const StateHeader& header = state->header;
+    const bool is_synced = (header.entries | header.all_files | header.syncing) == 0 &&
+                           header.failures == header.reported;
+    return is_synced ? Status::ok : status_of(EACCES);
+  }
+  const Result<bool> has_writers =
+      state.status() == Status::not_found ? is_in_use(directory_.file()) : state.status();
+  return !has_writers.ok() ? Status::read_failed : *has_writers ? status_of(EACCES) : Status::ok;
+}
+
+// The bits are used in turn, so that one who waits for a bit sees it clear.
+auto UnsyncedFiles::Sync::begin(const DataDirectory& directory, bool new_round) noexcept
+    -> Result<Sync> {
+  const Timeout timeout = directory.options().timeout;
+  Result<StateFile> state = directory.lock();
+  for (Backoff backoff(timeout);
+       state && ~state->header.syncing == 0 && ~state->count_dead(~std::uint64_t{0}) == 0;) {
+    state->unlock();
+    if (const Status status = backoff.sleep() ? state->lock(timeout) : Status::busy;
+        status != Status::ok) {
+      return status;
     }
   }
-  return std::nullopt;
-}
-
-UnsyncedFiles::Change UnsyncedFiles::Entry::begin_change() noexcept {
-  std::uint64_t word = word_;
-  while (!word_.compare_exchange_weak(word, (word | kUnsyncedBit) + kOneWriter)) {
+  Result<PrivateArray<UnsyncedEntry>> entries = state ? read_entries(*state) : state.status();
+  if (!entries) {
+    return entries.status();
   }
-  return Change(this);
+  Sync sync(std::move(*state), timeout);
+  StateHeader& header = sync.state_.header;
+  sync.began_ = header;
+  sync.entries_ = std::move(*entries);
+  do {
+    sync.index_ = header.syncs++ % StateHeader::kSyncs;
+  } while ((header.syncing >> sync.index_ & 1) != 0);
+  header.syncing |= std::uint64_t{1} << sync.index_;
+  header.round += new_round ? 1 : 0;
+  Status status = mark_in_use(sync.state_.file(), 1 + sync.index_);
+  if (status != Status::ok || (status = sync.state_.commit()) != Status::ok) {
+    return status;
+  }
+  sync.state_.unlock();
+  return sync;
 }
 
-void UnsyncedFiles::EndChange::operator()(Entry* entry) const noexcept {
-  [[maybe_unused]] const std::uint64_t word = entry->word_.fetch_add(kOneChange - kOneWriter);
-  BUFMAP_ASSERT((word & kUnsyncedBit) != 0 && (word & kWriterBits) != 0);
+Status UnsyncedFiles::Sync::note(Status status) noexcept {
+  failure_ = is_failed_sync(status) ? errno : failure_;
+  return status;
 }
 
-bool UnsyncedFiles::Entry::try_join(const FileId& id) noexcept {
-  for (std::optional<Dirty> dirty; (dirty = look()) && dirty->id == id;) {
-    if (word_.compare_exchange_weak(dirty->word, dirty->word + kOneWriter)) {
-      return true;
+Status UnsyncedFiles::Sync::note(Status status, Writes& writes, std::uint64_t round) noexcept {
+  has_lost_writes_ |= is_failed_sync(status) && round != 0 && round <= began_.durable &&
+                      writes.failures == began_.failures;
+  if (round <= began_.round) {
+    writes.round.compare_exchange_strong(round, 0);
+  }
+  return note(status);
+}
+
+Status UnsyncedFiles::Sync::sync(const File& file, Writes& writes) noexcept {
+  const std::uint64_t round = writes.round;
+  return note(file.sync(), writes, round);
+}
+
+// After a failure that others have counted and made good, the descriptor would only repeat it.
+Status UnsyncedFiles::Sync::ask(const File& file, Writes& writes) noexcept {
+  const std::uint64_t round = writes.round;
+  const bool is_repaired = round <= began_.durable && writes.failures != began_.failures;
+  return note(is_repaired ? Status::ok : file.check_write_back(), writes, round);
+}
+
+// It leaves STATE locked. A bit that stays set becomes a failure, so an error is worth a retry.
+template <class Covers>
+Status UnsyncedFiles::Sync::finish(Covers covers, bool covers_all) noexcept {
+  StateHeader& header = state_.header;
+  Status status = Status::ok;
+  for (int attempt = 0; attempt < 2 && (attempt == 0 || status != Status::ok); ++attempt) {
+    state_.unlock();
+    if (status = state_.lock(timeout_); status != Status::ok) {
+      continue;
     }
-  }
-  return false;
-}
-
-bool UnsyncedFiles::Entry::try_fill(const FileId& id) noexcept {
-  std::uint64_t word = word_;
-  if ((word & (kFillingBit | kUnsyncedBit)) != 0 ||
-      !word_.compare_exchange_strong(word, word | kFillingBit)) {
-    return false;
-  }
-  number_ = id.number;
-  group_and_fork_ = std::uint64_t{id.group} << 32 | id.fork;
-  word_ = (word | kUnsyncedBit) + kOneWriter;
-  return true;
-}
-
-// A holder that is stopped, or whose death cannot be told, loses its turn when the time is up.
-void UnsyncedFiles::Entry::take_turn(ProcessId self, Timeout timeout) noexcept {
-  std::optional<Backoff> backoff;
-  for (ProcessId holder = ProcessId::none; !syncer_.compare_exchange_strong(holder, self);) {
-    if (holder != ProcessId::none && !native::is_dead(holder, this) &&
-        (backoff ? *backoff : backoff.emplace(timeout)).sleep()) {
-      holder = ProcessId::none;
+    header.syncing &= ~(std::uint64_t{1} << index_);
+    if (failure_ != 0) {
+      state_.count_failure(failure_);
+      header.lost = has_lost_writes_ ? header.failures : header.lost;
     }
+    if (covers_all) {
+      header.durable = std::max(header.durable, began_.round);
+      header.all_files = 0;
+    }
+    static_cast<void>(strike_out(state_, [&](const UnsyncedEntry& entry) {
+      return entry.round <= began_.round && covers(entry);
+    }));
+    status = state_.commit();
   }
+  unmark(state_.file(), 1 + index_);
+  return status;
 }
 
-// After a power failure the bytes may be any mixture of old ones. A needless entry does no harm.
-void UnsyncedFiles::reset() noexcept {
-  const auto reset_entry = [](Entry& entry) {
-    if (entry.word_ != 0 || entry.syncer_ != ProcessId::none) {  // Most pages then stay clean.
-      entry.word_ &= kUnsyncedBit;
-      entry.syncer_ = ProcessId::none;
-    }
+void UnsyncedFiles::Sync::end(const FileId* synced) noexcept {
+  const auto covers = [&](const UnsyncedEntry& entry) {
+    return synced != nullptr && entry.stands_for({0, 0, *synced, 0});
   };
-  reset_entry(names_);
-  reset_entry(all_files_);
-  for (Entry& entry : entries_) {
-    reset_entry(entry);
-  }
+  static_cast<void>(finish(covers, /*covers_all=*/false));
+  state_.unlock();
 }
 
-std::span<UnsyncedFiles::Entry> UnsyncedFiles::entries_for(const FileId& id) noexcept {
-  return entries().subspan(id.hash() % (kEntries - kWays + 1), kWays);
-}
-
-std::optional<UnsyncedFiles::Dirty> UnsyncedFiles::find(const FileId& id) noexcept {
-  for (Entry& entry : entries_for(id)) {
-    if (const std::optional<Dirty> dirty = entry.look(); dirty && dirty->id == id) {
-      return dirty;
-    }
+// Every failed sync is counted, so any other error has lost nothing, and must not look as if it
+// had.
+Status UnsyncedFiles::Sync::end_flush(Status status) noexcept {
+  const int cause = errno;
+  const bool succeeded = status == Status::ok;
+  Status ended = finish([&](const UnsyncedEntry&) { return succeeded; }, succeeded);
+  StateHeader& header = state_.header;
+  Backoff backoff(timeout_);
+  for (std::uint64_t others = header.syncing; ended == Status::ok &&
+                                              (others = state_.count_dead(others)) != 0 &&
+                                              header.failures == began_.reported;) {
+    state_.unlock();
+    ended = backoff.sleep() ? state_.lock(timeout_) : Status::busy;
   }
-  return std::nullopt;
-}
-
-UnsyncedFiles::Change UnsyncedFiles::begin_change(const FileId& id) noexcept {
-  const std::span<Entry> candidates = entries_for(id);
-  for (Entry& entry : candidates) {
-    if (entry.try_join(id)) {
-      return Change(&entry);
-    }
+  if (ended == Status::ok && header.failures != began_.reported) {
+    header.reported = header.failures;
+    static_cast<void>(state_.commit());  // If this fails, the failure is only reported twice.
+    errno = header.last_errno;
+    return header.lost > began_.reported ? Status::writes_lost : status_of_failed_sync(errno);
   }
-  for (Entry& entry : candidates) {
-    if (entry.try_fill(id) || entry.try_join(id)) {
-      return Change(&entry);
-    }
-  }
-  return nullptr;
-}
-
-Status UnsyncedFiles::sync(const Dirty& dirty, const File& file, Timeout timeout) noexcept {
-  Entry& entry = *dirty.entry;
-  ProcessId self = native::current_process(this);
-  entry.take_turn(self, timeout);
-  const bool freed = ((entry.word_ ^ dirty.word) & kFreeingBits) != 0;
-  const Status status = freed ? Status::ok : sync(file);
-  entry.syncer_.compare_exchange_strong(self, ProcessId::none);
-  if (status == Status::ok) {
-    dirty.forget();
-  }
-  return status;
-}
-
-Status UnsyncedFiles::sync(const File& file) noexcept {
-  const Status status = file.sync();
-  if (status != Status::ok) {
-    const std::uint64_t cause = static_cast<std::uint64_t>(errno) & kErrnoBits;
-    for (SyncFailures seen = failures_;;) {
-      const std::uint64_t count = (static_cast<std::uint64_t>(seen) | kErrnoBits) + 1;
-      if (failures_.compare_exchange_weak(seen, SyncFailures{count | cause})) {
-        break;
-      }
-    }
-  }
-  return status;
-}
-
-Status UnsyncedFiles::report_failures(SyncFailures since) noexcept {
-  const SyncFailures now = failures_;
-  if (now == since) {
-    return Status::ok;
-  }
-  reported_ = now;  // If a racing report makes this go back, a failure is only reported twice.
-  const auto cause = static_cast<int>(static_cast<std::uint64_t>(now) & kErrnoBits);
-  return status_of_failed_sync(cause);
+  errno = ended == Status::ok ? cause : errno;
+  status = ended == Status::ok ? status : ended;
+  return status == Status::ok || status == Status::busy ? status : Status::read_failed;
 }
 
 }  // namespace bufmap::detail

@@ -1,106 +1,118 @@
-// The files of a directory that some process has changed and none has synced since. The table is in
-// memory that they all share, and all zeros is an empty one.
+// The one owner of a file storage's durability: what is unsynced, and whether a sync has failed.
 //
-// An entry is one word and a file's id. Two more stand for the directory's names and for all files.
+// STATE lists each changed file and name with the round of its last change. A sync begins a new
+// round, syncs what is listed, and then strikes out the entries of earlier rounds. A writer looks
+// at the round before and after each change, and lists its file again whenever that has moved on.
+// So from before a change begins until a later sync has succeeded, an entry stands for it.
 //
-//   free -> filling -> dirty   a writer takes the entry, stores the id, and counts itself in
-//   dirty -> free              a sync succeeded, and no writer was counted in since before it began
+// Linux reports a failed write-back to each descriptor that was open at the time, and to a later
+// one only if nobody has yet been told. Hence three rules:
 //
-// Invariant: from before a change begins until a sync that began after it has succeeded, a dirty
-// entry stands for it. Writers that race may give a file two entries, which costs a second sync.
-// The word counts the finished changes and the times that it was freed, so one compare-and-swap
-// proves both that nobody wrote and that the id is still the same.
+//   1. A sync sets a bit in STATE before it asks the kernel, and clears it as it counts the result.
+//      A bit whose process has died counts as a failure.
+//   2. A flush succeeds only once every sync that overlapped it has said that it succeeded.
+//   3. A descriptor that has written is asked before it is closed, even if another has synced its
+//      file. Should it alone know of a failure, some flush has wrongly succeeded: writes are lost.
 //
-// Linux reports a failed write-back only once. So whoever sees one counts it in `failures`, and
-// those who sync one file take turns, or the second could succeed before the first had counted.
-//
-// Progress: writers are lock-free. A sync waits for another of the same file, for a bounded time. A
-// writer that dies leaves its entry dirty, and so synced every time, until reset(). All operations
-// are sequentially consistent, since a system call follows each.
+// Progress: a writer takes STATE's lock once for each file and round. Nobody holds it while a data
+// file is synced, and every wait ends with busy after the directory's timeout.
 #pragma once
 
-#include <bufmap/detail/os/seam.hpp>
+#include <bufmap/detail/os/private_memory.hpp>
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
-#include <optional>
 #include <span>
 
-#include "os/file.hpp"
-#include "storage/file_id.hpp"
+#include "storage/data_directory.hpp"
 
 namespace bufmap::detail {
 
-// The failed syncs so far, and the last one's errno.
-enum class SyncFailures : std::uint64_t {};
+// What has been written through one descriptor since it was last asked.
+struct Writes {
+  std::atomic<std::uint64_t> round{0};     // Of the last, or zero if there is none.
+  std::atomic<std::uint64_t> failures{0};  // STATE's count at that time.
+};
+
+struct UnsyncedEntry {
+  bool stands_for(const UnsyncedEntry& other) const noexcept {
+    return parent == other.parent && (parent != 0 || id == other.id);
+  }
+
+  std::uint64_t round;
+  std::uint64_t parent;  // Zero for a file's contents. For its name, a hash of its directory's.
+  FileId id;
+  std::uint32_t unused;
+};
+static_assert(sizeof(UnsyncedEntry) == 40);
 
 class UnsyncedFiles {
  public:
-  class Entry;
+  // For that many entries, STATE needs no new space.
+  static constexpr std::size_t kRoom = 800 * sizeof(UnsyncedEntry);
 
-  struct EndChange {
-    void operator()(Entry* entry) const noexcept;
-  };
-  // Counts a writer in an entry for as long as it lasts, unless it is null.
-  using Change = std::unique_ptr<Entry, EndChange>;
+  class Sync;
 
-  // A dirty entry as it was at one moment.
-  struct Dirty {
-    Entry* entry;
-    std::uint64_t word;
-    FileId id;
+  // `state` is STATE, or is closed if the directory is read-only.
+  UnsyncedFiles(const DataDirectory& directory, File state) noexcept
+      : directory_(directory), state_(std::move(state)) {}
 
-    bool has_writers() const noexcept;
-    // Frees the entry unless it has changed. Everything before that moment must be durable.
-    void forget() const noexcept;
-  };
+  // Each comes both before and after a change.
+  Status record(const FileId& id, const File& file, Writes& writes) const noexcept;
+  Status record_name(const FileId& id, const char* name) const noexcept;
 
-  class Entry {
-   public:
-    std::optional<Dirty> look() noexcept;
-    // For names() and all_files(), which need no id.
-    Change begin_change() noexcept;
+  // Applies rule 3 to a descriptor that is about to be closed. If STATE cannot be had, the kernel
+  // is asked nothing, and the file stays listed.
+  void sync_to_close(const FileId& id, const File& file, Writes& writes) const noexcept;
 
-   private:
-    friend UnsyncedFiles;
+  // The last round that a flush has covered, or zero after an error.
+  std::uint64_t durable_round() const noexcept;
 
-    bool try_join(const FileId& id) noexcept;
-    bool try_fill(const FileId& id) noexcept;
-    void take_turn(ProcessId self, Timeout timeout) noexcept;
-
-    std::atomic<std::uint64_t> word_, number_, group_and_fork_;
-    std::atomic<ProcessId> syncer_;
-  };
-
-  // Clears what dead processes left behind. Nobody else may be using the table.
-  void reset() noexcept;
-
-  Entry& names() noexcept { return names_; }
-  Entry& all_files() noexcept { return all_files_; }
-  std::span<Entry> entries() noexcept { return entries_; }
-  // The entries that may stand for `id`.
-  std::span<Entry> entries_for(const FileId& id) noexcept;
-  std::optional<Dirty> find(const FileId& id) noexcept;
-
-  // The result is null if all of entries_for(id) are taken.
-  Change begin_change(const FileId& id) noexcept;
-
-  // Syncs in turn, unless another's sync has freed the entry meanwhile. Success calls forget().
-  Status sync(const Dirty& dirty, const File& file, Timeout timeout) noexcept;
-  Status sync(const File& file) noexcept;
-
-  SyncFailures failures() const noexcept { return failures_; }
-  SyncFailures reported_failures() const noexcept { return reported_; }
-  // Returns the error of the last failure after `since`, with its errno, or else Status::ok.
-  Status report_failures(SyncFailures since) noexcept;
+  // For a read-only directory, which can sync nothing. Fails with permission unless none is needed.
+  Status check_all_synced() const noexcept;
 
  private:
-  static constexpr std::size_t kEntries = 1024, kWays = 32;
+  Status add(UnsyncedEntry entry, Writes* writes) const noexcept;
 
-  std::atomic<SyncFailures> failures_, reported_;
-  Entry names_, all_files_;
-  Entry entries_[kEntries];
+  const DataDirectory& directory_;
+  File state_;
+};
+
+// One setting and clearing of a bit, by rule 1.
+class UnsyncedFiles::Sync {
+ public:
+  // One that is to strike out entries needs a `new_round`.
+  static Result<Sync> begin(const DataDirectory& directory, bool new_round) noexcept;
+
+  // As they were at the beginning.
+  std::span<const UnsyncedEntry> entries() const noexcept { return entries_.span(); }
+  bool needs_all_files() const noexcept { return began_.all_files != 0; }
+
+  // Takes the result of a call that has synced something, or has failed to get at it.
+  Status note(Status status) noexcept;
+  Status sync(const File& file, Writes& writes) noexcept;
+  // For a descriptor whose writes another has synced.
+  Status ask(const File& file, Writes& writes) noexcept;
+
+  // Strikes out the entry of `synced`, if there is one.
+  void end(const FileId* synced) noexcept;
+  // Ends a sync of all entries, whose result was `status`, and gives the verdict of rule 2.
+  Status end_flush(Status status) noexcept;
+
+ private:
+  Sync(StateFile state, Timeout timeout) noexcept : state_(std::move(state)), timeout_(timeout) {}
+
+  Status note(Status status, Writes& writes, std::uint64_t round) noexcept;
+  template <class Covers>
+  Status finish(Covers covers, bool covers_all) noexcept;
+
+  StateFile state_;
+  Timeout timeout_;
+  StateHeader began_{};
+  PrivateArray<UnsyncedEntry> entries_;
+  unsigned index_ = 0;  // Of its bit.
+  int failure_ = 0;     // The errno of a failed sync.
+  bool has_lost_writes_ = false;
 };
 
 }  // namespace bufmap::detail

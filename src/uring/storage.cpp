@@ -1,8 +1,9 @@
 // The file storage with a queue of reads on io_uring.
 //
-// Each read is submitted as it starts, and its file stays open until it ends, since the kernel may
-// look the descriptor up late. A short or failed read is only reported: the pool then reads through
-// the file storage, which finishes partial transfers and names the cause.
+// Each read is submitted as it starts. Its file is registered with the ring under its ticket, since
+// the kernel may look a descriptor up late, and so a read in flight keeps none open. A read that is
+// refused, short or failed is only reported: the pool then reads through the file storage, which
+// finishes partial transfers and names the cause.
 #include <bufmap/detail/os/private_memory.hpp>
 #include <bufmap/process.hpp>
 #include <bufmap/uring.hpp>
@@ -13,10 +14,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <optional>
 #include <utility>
 
 #include "os/errors.hpp"
+#include "os/fork_watch.hpp"
 #include "os/process/byte_lock.hpp"
 #include "storage/file_storage.hpp"
 
@@ -47,52 +48,70 @@ Status open_ring(std::uint32_t depth, io_uring& ring) noexcept {
 }
 
 // A ring outlives its process until its last read has ended, and keeps its registered files as
-// long. So it is given one that locks the directory's byte at the process's id.
-Status sign_ring(io_uring& ring, const ForkFiles& files) noexcept {
-  const int own = openat(files.directory_descriptor(), ".", O_RDONLY | O_CLOEXEC);
+// long. So after a place for each ticket, it is given one that locks the directory's byte at the
+// process's id.
+bool register_files(io_uring& ring, std::uint32_t depth, const ForkFiles& files) noexcept {
+  int all[kMaxDepth + 1];
+  std::ranges::fill(all, -1);
+  const int own = all[depth] = openat(files.directory_descriptor(), ".", O_RDONLY | O_CLOEXEC);
   if (own < 0) {
-    return Status::system;
+    return false;
   }
-  const int error = detail::byte_lock(own, F_OFD_SETLK, F_RDLCK, process_id()) < 0
-                        ? errno
-                        : -io_uring_register_files(&ring, &own, 1);
+  const bool done = detail::byte_lock(own, F_OFD_SETLK, F_RDLCK, process_id()) >= 0 &&
+                    io_uring_register_files(&ring, all, depth + 1) == 0;
   close(own);
-  errno = error;
-  return error == 0 ? Status::ok : Status::system;
+  return done;
 }
 
+// One that can get no ring refuses every read.
 class Queue {
  public:
-  Queue(ForkFiles& files, const io_uring& ring) noexcept : files_(files), ring_(ring) {}
+  Queue(ForkFiles& files, std::uint32_t depth) noexcept
+      : files_(files), has_ring_(open_ring(depth, ring_) == Status::ok) {
+    if (has_ring_ && !register_files(ring_, depth, files)) {
+      io_uring_queue_exit(&ring_);
+      has_ring_ = false;
+    }
+  }
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
-  ~Queue() { io_uring_queue_exit(&ring_); }
+  ~Queue() {
+    if (has_ring_) {
+      io_uring_queue_exit(&ring_);
+    }
+  }
 
   Status start(std::uint32_t ticket, const Tag& first, std::span<void* const> pages) noexcept {
-    if (!std::ranges::all_of(pages, [&](void* page) { return files_.can_transfer(page); })) {
-      return Status::no_direct_io;
+    const ForkFiles::Place place = files_.place_of(first);
+    if (!has_ring_ || pages.size() > place.blocks ||
+        !std::ranges::all_of(pages, [&](void* page) { return files_.can_transfer(page); })) {
+      return Status::uring_unavailable;
     }
-    Result<detail::OpenFile> file = files_.open_for_reading(first);
+    const auto file = files_.cache().open(place.file, detail::FileCache::Access::read);
     if (!file) {
       return file.status();
+    }
+    if (int fd = file->file().fd(); io_uring_register_files_update(&ring_, ticket, &fd, 1) != 1) {
+      return Status::uring_unavailable;
     }
     Read& read = reads_[ticket];
     std::ranges::transform(pages, read.parts, [&](void* page) {
       return iovec{page, files_.page_size()};
     });
     read.bytes = pages.size() * files_.page_size();
+    read.watch = {};
 
     io_uring_sqe* const entry =
         refused_ != nullptr ? std::exchange(refused_, nullptr) : io_uring_get_sqe(&ring_);
-    io_uring_prep_readv(entry, file->fd(), read.parts, static_cast<unsigned>(pages.size()),
-                        files_.offset_of(first));
+    io_uring_prep_readv(entry, static_cast<int>(ticket), read.parts,
+                        static_cast<unsigned>(pages.size()), place.offset);
+    entry->flags |= IOSQE_FIXED_FILE;
     entry->user_data = ticket;
     if (const int submitted = io_uring_submit(&ring_); submitted != 1) {
       refused_ = entry;
       errno = submitted < 0 ? -submitted : EAGAIN;
       return Status::read_failed;
     }
-    read.file.emplace(*std::move(file));
     return Status::ok;
   }
 
@@ -107,9 +126,9 @@ class Queue {
     ticket = static_cast<std::uint32_t>(ended->user_data);
     const int result = ended->res;
     io_uring_cqe_seen(&ring_, ended);
-    reads_[ticket].file.reset();
-    if (result < 0) {
-      errno = -result;
+    // After a fork, a direct read into private memory may have gone to the child.
+    if (result < 0 || (files_.is_direct() && reads_[ticket].watch.saw_fork())) {
+      errno = result < 0 ? -result : EAGAIN;
       return BUFMAP_E_READ_FAILED;
     }
     return std::cmp_equal(result, reads_[ticket].bytes) ? BUFMAP_OK : BUFMAP_E_SHORT_READ;
@@ -117,37 +136,29 @@ class Queue {
 
  private:
   struct Read {
-    std::optional<detail::OpenFile> file;
+    detail::ForkWatch watch;
     std::size_t bytes = 0;
     iovec parts[BUFMAP_MAX_JOINED_PAGES];
   };
 
   ForkFiles& files_;
-  io_uring ring_;
+  io_uring ring_{};
+  bool has_ring_;
   // An entry that the kernel did not take cannot be withdrawn, so the next read overwrites it.
   io_uring_sqe* refused_ = nullptr;
   Read reads_[kMaxDepth];
 };
 
 int open_queue(void* context, std::uint32_t depth, void** queue) noexcept {
-  io_uring ring{};
-  if (const Status status = depth <= kMaxDepth ? open_ring(depth, ring) : Status::bad_option;
-      status != Status::ok) {
-    return static_cast<int>(status);
+  if (depth > kMaxDepth) {
+    return BUFMAP_E_BAD_OPTION;
   }
-  ForkFiles& files = *static_cast<ForkFiles*>(context);
-  const Status status = sign_ring(ring, files);
-  *queue = status == Status::ok ? detail::make_private<Queue>(files, ring).release() : nullptr;
-  if (*queue == nullptr) {
-    const detail::SavedErrno saved;
-    io_uring_queue_exit(&ring);
-    return status != Status::ok ? static_cast<int>(status) : BUFMAP_E_OUT_OF_MEMORY;
-  }
-  return BUFMAP_OK;
+  *queue = detail::make_private<Queue>(*static_cast<ForkFiles*>(context), depth).release();
+  return *queue != nullptr ? BUFMAP_OK : BUFMAP_E_OUT_OF_MEMORY;
 }
 
 constexpr StorageExtensions kExtensions = [] {
-  StorageExtensions all = detail::kExtensionsFor<ForkFiles>;
+  StorageExtensions all = detail::kFileExtensions;
   all.open_queue = open_queue;
   all.start_read = [](void* queue, std::uint32_t ticket, const Tag* first, void* const* pages,
                       std::uint32_t count) noexcept {

@@ -84,6 +84,21 @@ TEST_P(Sample, ThePoolKeepsItsDirtyPagesAndWritesThem) {
   expect_stored_pages(kDirtyBlocks);
 }
 
+TEST_P(Sample, ThePoolIsStaleOnlyOnceAnotherHasChangedItsFiles) {
+  expect_stored_pages(0);
+  const FileStorage files = *FileStorage::open(relations.c_str(), kPageSize);
+  const BufferPool pool = reach<BufferPool>("pool", kPool);
+  EXPECT_EQ(pool.attach(files).status(), Status::ok);
+  ASSERT_EQ(Placed<BufferPool>(kPool)->attach(files)->drop(Range::fork(kForks[0])), Status::ok);
+  EXPECT_EQ(pool.attach(files).status(), Status::stale);
+}
+
+TEST_P(Sample, SoIsOneThatHasNotAttachedSinceTheUpgrade) {
+  const FileStorage files = *FileStorage::open(relations.c_str(), kPageSize);
+  ASSERT_EQ(Placed<BufferPool>(kPool)->attach(files)->drop(Range::fork(kForks[0])), Status::ok);
+  EXPECT_EQ(reach<BufferPool>("pool", kPool).attach(files).status(), Status::stale);
+}
+
 TEST_P(Sample, TheStorageDirectoryOpensAlone) { expect_stored_pages(0); }
 
 TEST_P(Sample, TheSlruKeepsItsDirtyPageAndItsLsn) {

@@ -41,14 +41,17 @@ detail::Atomic<std::uint32_t>* words_of(void* page) {
 
 ssize_t read_from_disk(int fd, void* data, std::size_t size, off_t at) {
   if (size != kModelPageSize) {
-    return pread(fd, data, size, at);  // The format marker.
+    return pread(fd, data, size, at);  // FORMAT or STATE.
   }
   const std::byte stored = disk->cached[static_cast<std::size_t>(at) / size];
   words_of(data)[0].store(static_cast<std::uint32_t>(stored), detail::relaxed);
   return disk->fails() ? -1 : static_cast<ssize_t>(size);
 }
 
-ssize_t write_to_disk(int /*fd*/, const void* data, std::size_t size, off_t at) {
+ssize_t write_to_disk(int fd, const void* data, std::size_t size, off_t at) {
+  if (size != kModelPageSize) {
+    return pwrite(fd, data, size, at);
+  }
   if (disk->fails()) {
     return -1;
   }
@@ -89,6 +92,7 @@ class SlruModel : public testing::Test {
     detail::file_calls.pread = read_from_disk;
     detail::file_calls.pwrite = write_to_disk;
     detail::file_calls.fsync = sync_disk;
+    detail::file_calls.fdatasync = [](int) { return 0; };
     const auto execution = [&] {
       Disk fresh;
       disk = &fresh;

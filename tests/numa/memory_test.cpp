@@ -101,6 +101,25 @@ TEST_F(RealKernel, FirstTouchLeavesPagesToWhoeverUsesThem) {
   EXPECT_EQ(resident(*locate_memory(tail)), static_cast<std::uint64_t>(getpagesize()));
 }
 
+// For a file that its caller may not write, mincore() says that every page is resident.
+TEST_F(RealKernel, LocatingAnotherUsersSegmentAllocatesNothing) {
+  if (geteuid() != 0) {
+    GTEST_SKIP() << "it needs two users";
+  }
+  const std::string text = "bufmap-located-" + std::to_string(getpid());
+  const SegmentName name = SegmentName::posix(text.c_str());
+  const Segment own = *Segment::create(name, kPlaced, {.permissions = 0644, .first_touch = true});
+  ASSERT_TRUE(Segment::open(name).ok());  // That reads some of its pages.
+  const std::uint64_t before = resident(*locate_memory(own.memory()));
+  EXPECT_TRUE(test::Child([&] {
+                ASSERT_EQ(setuid(65534), 0);
+                const Segment view = *Segment::open(name, {.read_only = true});
+                EXPECT_EQ(resident(*locate_memory(view.memory())), before);
+              }).succeeded());
+  EXPECT_EQ(resident(*locate_memory(own.memory())), before);
+  EXPECT_EQ(Segment::remove(name), Status::ok);
+}
+
 TEST(Placement, InterleavingMovesPagesThatWereAlreadyReserved) {
   const Segment segment = *Segment::anonymous(kPlaced, kSmallPages);
   const FakeKernel kernel;

@@ -296,8 +296,9 @@ TEST_F(PoolWriting, ADeathInTheStorageEndsEveryWaitForIt) {
     });
     ASSERT_TRUE(WIFSIGNALED(child.wait()));
     if (call == "write" || call == "sync") {
-      // Nobody knows how the dead client's sync ended.
-      EXPECT_EQ(checkpoint.step(1).status(), call == "sync" ? Status::sync_failed : Status::ok);
+      // Nobody knows how the dead client's sync ended, so its page is dirty again.
+      EXPECT_EQ(*checkpoint.step(1), call == "sync" ? 1U : 0U);
+      EXPECT_EQ(stats().dirty, call == "sync" ? 1U : 0U);
       EXPECT_EQ(client.flush(), Status::ok);
       EXPECT_EQ(stats().dirty, 0U);
       continue;

@@ -72,6 +72,14 @@ void TestFileSystem::change_names(const NameChange& change) {
   name_changes_.push_back(change);
 }
 
+bool TestFileSystem::has_state_open_to_write() const {
+  const auto state = names_.find("STATE");
+  return state != names_.end() && std::ranges::any_of(descriptors_, [&](const auto& each) {
+           return each.second.node == state->second &&
+                  (fcntl(each.first, F_GETFL) & O_ACCMODE) == O_RDWR;
+         });
+}
+
 DiskImage TestFileSystem::cut_power(std::mt19937& random, double luck) const {
   const auto survives = [&] { return std::bernoulli_distribution(luck)(random); };
   DiskImage image{exists_durably_ || (exists_ && survives()), {}};
@@ -82,18 +90,15 @@ DiskImage TestFileSystem::cut_power(std::mt19937& random, double luck) const {
     }
   }
   for (const auto& [name, node] : names) {
-    std::string& bytes = image.files[name] = node->after(survives);
-    if (name == "STATE") {  // It is written through a mapping.
-      constexpr std::size_t kMappedPage = 4096;
-      std::ifstream(path_ + "/STATE").read(bytes.data(), std::ssize(bytes));
-      for (std::size_t at = 0; at < bytes.size(); at += kMappedPage) {
-        if (!survives()) {
-          std::fill_n(&bytes[at], std::min(kMappedPage, bytes.size() - at), '\0');
-        }
-      }
-    }
+    image.files[name] = node->after(survives);
   }
   return image;
+}
+
+int TestFileSystem::Descriptor::take_error() {
+  node->is_unseen &= failures == node->failures;
+  errno = EIO;
+  return std::exchange(failures, node->failures) != node->failures ? -1 : 0;
 }
 
 template <class Work>
@@ -103,9 +108,10 @@ auto TestFileSystem::call(bool ours, Call kind, Work work) -> decltype(work(0)) 
     errno = fault;
     return -1;
   }
-  if (fault == kFailedWriteBack) {
+  if (fault == kFailedWriteBack || fault == kKilledSyncer) {
     for (const auto& [name, node] : active->names_) {
-      node->write_back_failed = node->discard_data() && node->descriptors != 0;
+      node->is_unseen = node->discard_data() && node->descriptors != 0;
+      node->failures += node->is_unseen ? 1 : 0;
     }
   }
   return work(fault);
@@ -119,6 +125,9 @@ ssize_t TestFileSystem::read(int fd, const iovec* parts, int count, off_t offset
 }
 
 ssize_t TestFileSystem::write(int fd, const iovec* parts, int count, off_t offset) {
+  if (active->is_killed_) {
+    return errno = EIO, -1;
+  }
   return call(serves(fd), Call::transfer, [&](int fault) {
     std::string data;
     for (const iovec& part : std::span(parts, static_cast<std::size_t>(count))) {
@@ -138,10 +147,11 @@ int TestFileSystem::sync(int fd) {
     return 0;
   }
   TestFileSystem& self = *active;
-  const NodePointer node = self.descriptors_[fd];
-  const int result = call(true, Call::sync, [&](int) {
-    errno = EIO;
-    return std::exchange(node->write_back_failed, false) ? -1 : 0;
+  const NodePointer node = self.descriptors_[fd].node;
+  const int result = call(true, Call::sync, [&](int fault) {
+    const int error = self.descriptors_[fd].take_error();
+    self.is_killed_ = fault == kKilledSyncer && error != 0 && self.has_state_open_to_write();
+    return error;
   });
   if (result != 0) {
     if (errno == EIO || errno == ENOSPC) {
@@ -161,18 +171,12 @@ int TestFileSystem::sync(int fd) {
   return result;
 }
 
-// A short one does half of its work before the disk is full.
-int TestFileSystem::allocate(int fd, off_t offset, off_t bytes) {
-  const int result = call(serves(fd), Call::transfer, [&](int fault) {
-    const off_t done = fault == kShortTransfer ? bytes / 2 : bytes;
-    errno = posix_fallocate(fd, offset, done);
-    if (errno == 0 && serves(fd)) {
-      Node& node = *active->descriptors_[fd];
-      node.resize(std::max(node.sizes.back(), static_cast<std::size_t>(offset + done)));
-    }
-    return done == bytes ? errno : ENOSPC;
+int TestFileSystem::check_write_back(int fd) {
+  const int result = call(serves(fd), Call::other, [&](int) {
+    return serves(fd) ? active->descriptors_[fd].take_error() : 0;
   });
-  return result < 0 ? errno : result;
+  active->has_failed_a_sync_ |= result != 0 && errno != EINTR;
+  return result;
 }
 
 int TestFileSystem::open(int at, const char* name, int flags, mode_t mode) {
@@ -186,13 +190,14 @@ int TestFileSystem::open(int at, const char* name, int flags, mode_t mode) {
       return fd;
     }
     if ((flags & O_DIRECTORY) != 0) {
-      self.descriptors_[fd] = text == ".." ? self.parent_ : self.directory_;
+      self.descriptors_[fd] = {text == ".." ? self.parent_ : self.directory_};
       return fd;
     }
     if (!self.names_.contains(text)) {
       self.change_names({{}, text, std::make_shared<Node>()});
     }
-    Node& node = *(self.descriptors_[fd] = self.names_[text]);
+    Node& node = *self.names_[text];
+    self.descriptors_[fd] = {self.names_[text], node.failures - (node.is_unseen ? 1 : 0)};
     ++node.descriptors;
     if ((flags & O_TRUNC) != 0) {
       node.resize(0);
@@ -205,8 +210,9 @@ int TestFileSystem::open(int at, const char* name, int flags, mode_t mode) {
 int TestFileSystem::close(int fd) {
   const int result = call(serves(fd), Call::other, [](int) { return 0; });
   if (const auto entry = active->descriptors_.extract(fd)) {
-    Node& node = *entry.mapped();
-    node.write_back_failed &= --node.descriptors != 0;
+    Node& node = *entry.mapped().node;
+    node.is_unseen &= --node.descriptors != 0;
+    active->is_killed_ &= active->has_state_open_to_write();
   }
   ::close(fd);
   return result;
@@ -219,7 +225,8 @@ TestFileSystem::TestFileSystem(std::string path, std::function<int(Call)> before
   calls.preadv = read;
   calls.pwritev = write;
   calls.fsync = sync;
-  calls.posix_fallocate = allocate;
+  calls.fdatasync = sync;
+  calls.sync_file_range = [](int fd, off_t, off_t, unsigned) { return check_write_back(fd); };
   calls.openat = open;
   calls.close = close;
   calls.pread = [](int fd, void* data, std::size_t size, off_t offset) {

@@ -35,9 +35,11 @@ class TestFileSystem {
   // What a call may suffer besides an errno.
   static constexpr int kNoFault = 0;
   static constexpr int kShortTransfer = -1;
-  // The call works, but the kernel has just failed to write back all unsynced data. It tells the
-  // next sync of each file, unless the file's last descriptor is closed first.
+  // The call works, but the kernel has just failed to write back all unsynced data. It tells each
+  // descriptor that is open, and later ones until one has been told or the last has been closed.
   static constexpr int kFailedWriteBack = -2;
+  // For a sync: it fails so, and its process is killed before it can record that.
+  static constexpr int kKilledSyncer = -3;
 
   enum class Call { transfer, sync, other };
 
@@ -63,7 +65,8 @@ class TestFileSystem {
     std::vector<Change> changes;
     std::vector<std::size_t> sizes{0};  // Each that it has had, from the durable one on.
     int descriptors = 0;
-    bool write_back_failed = false;
+    int failures = 0;  // Of write-back.
+    bool is_unseen = false;
 
     void write(std::size_t offset, std::string data);
     void resize(std::size_t size);
@@ -72,6 +75,13 @@ class TestFileSystem {
   };
   using NodePointer = std::shared_ptr<Node>;
   using Names = std::map<std::string, NodePointer>;
+  struct Descriptor {
+    Node* operator->() const { return node.get(); }
+    int take_error();
+
+    NodePointer node;
+    int failures = 0;  // As it last knew them.
+  };
   struct NameChange {
     void apply(Names& names) const;
 
@@ -87,9 +97,10 @@ class TestFileSystem {
   static ssize_t read(int fd, const iovec* parts, int count, off_t offset);
   static ssize_t write(int fd, const iovec* parts, int count, off_t offset);
   static int sync(int fd);
-  static int allocate(int fd, off_t offset, off_t bytes);
+  static int check_write_back(int fd);
   static int open(int at, const char* name, int flags, mode_t mode);
   static int close(int fd);
+  bool has_state_open_to_write() const;
   void change_names(const NameChange& change);
 
   static inline TestFileSystem* active = nullptr;
@@ -98,10 +109,11 @@ class TestFileSystem {
   const std::string path_;
   const std::function<int(Call)> before_call_;
   const NodePointer parent_ = std::make_shared<Node>(), directory_ = std::make_shared<Node>();
-  std::map<int, NodePointer> descriptors_;
+  std::map<int, Descriptor> descriptors_;
   Names names_, durable_names_;
   std::vector<NameChange> name_changes_;
   bool exists_ = false, exists_durably_ = false, has_failed_a_sync_ = false;
+  bool is_killed_ = false;  // Nothing is written until STATE is next closed.
 };
 
 }  // namespace bufmap::test

@@ -3,11 +3,14 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <fstream>
 #include <optional>
 
 #include "harness/temp_directory.hpp"
+#include "support/files.hpp"
 #include "support/printers.hpp"
 #include "support/scale.hpp"
+#include "support/shared_memory.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -32,6 +35,13 @@ class HistoryDirectory {
   std::string path_ = parent_ / "data";
 };
 
+constexpr Segment::Config kRoomForOne{32 << 10, 1};
+
+struct FreshSegment {
+  SharedMemory memory{*Segment::bytes(kRoomForOne)};
+  Segment segment = *Segment::create(memory.span(), kRoomForOne);
+};
+
 Dice roll(std::mt19937& random) {
   const auto next = [&] { return static_cast<unsigned>(random() >> 8); };
   return {next(), next(), next(), next(), next()};
@@ -42,11 +52,28 @@ Status open_and(Workload& workload, const std::function<Status()>& work) {
   return status == Status::ok ? work() : status;
 }
 
+void run_steps(Workload& workload, std::mt19937& random, unsigned steps) {
+  for (; steps > 0; --steps) {
+    const Dice dice = roll(random);
+    ASSERT_EQ(open_and(workload, [&] { return workload.step(dice); }), Status::ok);
+  }
+}
+
+void expect_every_change(Workload& workload, const Promises& promises) {
+  for (const PageName name : promises.pages()) {
+    if (PageImage page{}; promises.current(name) != kAbsent) {
+      ASSERT_EQ(workload.read(name, page), Status::ok);
+      ASSERT_EQ(version_in(page), promises.current(name));
+    }
+  }
+}
+
 // Starts the structure again on what the disk holds, and reads every page through it.
 void check_restart(MakeWorkload make, const std::string& path, const PowerCut& cut) {
   cut.image.restore(path);
   Promises unused;
-  const std::unique_ptr<Workload> workload = make(path, unused);
+  FreshSegment fresh;
+  const std::unique_ptr<Workload> workload = make(fresh.segment, path, unused);
   ASSERT_EQ(workload->open(), Status::ok);
   for (const PageName name : cut.promises.pages()) {
     PageImage page{};
@@ -74,16 +101,19 @@ Outcome run_with_fault(MakeWorkload make, const std::string& path, unsigned seed
   Outcome outcome;
   unsigned calls = 0;
   const TestFileSystem disk(path, [&](Call kind) {
-    const bool counts = fault != TestFileSystem::kShortTransfer || kind == Call::transfer;
+    const bool counts = fault == TestFileSystem::kShortTransfer  ? kind == Call::transfer
+                        : fault == TestFileSystem::kKilledSyncer ? kind == Call::sync
+                                                                 : true;
     const bool strikes = counts && calls++ == victim;
     outcome.reached |= strikes;
     return strikes ? fault : TestFileSystem::kNoFault;
   });
   Promises promises;
-  const std::unique_ptr<Workload> workload = make(path, promises);
+  FreshSegment fresh;
+  const std::unique_ptr<Workload> workload = make(fresh.segment, path, promises);
 
   // A failed write-back may fail one sync of each file. Any other fault fails one attempt.
-  unsigned excuses = fault == TestFileSystem::kFailedWriteBack ? 8 : fault == EINTR ? 0 : 1;
+  unsigned excuses = fault <= TestFileSystem::kFailedWriteBack ? 8 : fault == EINTR ? 0 : 1;
   const auto persist = [&](const std::function<Status()>& work) {
     for (Status status = Status::ok; (status = open_and(*workload, work)) != Status::ok;) {
       outcome.reported = true;
@@ -126,7 +156,8 @@ void cut_power_at_every_call(MakeWorkload make, unsigned histories) {
         cuts.push_back({disk.cut_power(chance, kLuck[cuts.size() % std::size(kLuck)]), promises});
         return TestFileSystem::kNoFault;
       });
-      const std::unique_ptr<Workload> workload = make(directory.path(), promises);
+      FreshSegment fresh;
+      const std::unique_ptr<Workload> workload = make(fresh.segment, directory.path(), promises);
       for (unsigned step = 0; step < kStepsToCut; ++step) {
         const Dice dice = roll(random);
         ASSERT_EQ(open_and(*workload, [&] { return workload->step(dice); }), Status::ok)
@@ -165,13 +196,76 @@ void fail_every_call(MakeWorkload make, unsigned histories, int fault) {
   testing::Test::RecordProperty("failed_calls", runs);
 }
 
+void restore_every_backup(MakeWorkload make) {
+  const HistoryDirectory directory;
+  const std::string backup = directory.path() + ".backup";
+  unsigned stale = 0;
+  for (unsigned before = 1; before <= kStepsToFail; ++before) {
+    SCOPED_TRACE(testing::Message() << "a backup after step " << before);
+    directory.clear();
+    Promises promises;
+    FreshSegment fresh;
+    const std::unique_ptr<Workload> workload = make(fresh.segment, directory.path(), promises);
+    std::mt19937 random(before);
+    ASSERT_NO_FATAL_FAILURE(run_steps(*workload, random, before));
+    std::filesystem::copy(directory.path(), backup);
+    ASSERT_NO_FATAL_FAILURE(run_steps(*workload, random, before % 5));
+    workload->close();
+    directory.clear();
+    std::filesystem::rename(backup, directory.path());
+    if (const Status status = workload->open(); status == Status::ok) {
+      ASSERT_NO_FATAL_FAILURE(expect_every_change(*workload, promises));
+    } else {
+      ASSERT_EQ(status, Status::stale);
+      ++stale;
+    }
+  }
+  EXPECT_TRUE(stale > 0 && stale < kStepsToFail) << stale;
+}
+
+void reboot_after_every_step(MakeWorkload make) {
+  const HistoryDirectory directory;
+  const std::string file = directory.path() + ".segment";
+  const SegmentName name = SegmentName::file(file.c_str());
+  static std::string boot_id;
+  boot_id = directory.path() + ".boot";
+  std::ofstream(boot_id) << "b007\n";
+  for (unsigned steps = 1; steps <= kStepsToFail; ++steps) {
+    SCOPED_TRACE(testing::Message() << "a boot after step " << steps);
+    directory.clear();
+    std::filesystem::remove(file);
+    Promises promises;
+    std::mt19937 random(steps);
+    std::optional<TestFileSystem> disk;
+    disk.emplace(directory.path(), [](Call) { return TestFileSystem::kNoFault; });
+    {
+      Segment segment = *Segment::create(name, kRoomForOne);
+      ASSERT_NO_FATAL_FAILURE(run_steps(*make(segment, directory.path(), promises), random, steps));
+    }
+    const DiskImage image = disk->cut_power(random, 0);
+    disk.reset();
+    image.restore(directory.path());
+
+    const FileFaults restorer;
+    detail::file_calls.openat = [](int at, const char* path, int flags, mode_t mode) {
+      const bool is_boot = std::string_view(path).ends_with("/random/boot_id");
+      return openat(at, is_boot ? boot_id.c_str() : path, flags, mode);
+    };
+    Segment segment = *Segment::open(name);
+    const std::unique_ptr<Workload> workload = make(segment, directory.path(), promises);
+    ASSERT_EQ(workload->open(), Status::ok);
+    ASSERT_NO_FATAL_FAILURE(expect_every_change(*workload, promises));
+  }
+}
+
 std::string name_of_fault(int fault) {
   const std::map<int, std::string> names{{EIO, "EIO"},
                                          {ENOSPC, "ENOSPC"},
                                          {EMFILE, "EMFILE"},
                                          {EINTR, "EINTR"},
                                          {TestFileSystem::kShortTransfer, "ShortTransfer"},
-                                         {TestFileSystem::kFailedWriteBack, "FailedWriteBack"}};
+                                         {TestFileSystem::kFailedWriteBack, "FailedWriteBack"},
+                                         {TestFileSystem::kKilledSyncer, "KilledSyncer"}};
   return names.at(fault);
 }
 

@@ -12,7 +12,6 @@
 #include "support/printers.hpp"
 #include "support/queued_storage.hpp"
 #include "support/scale.hpp"
-#include "support/shared_memory.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -30,24 +29,29 @@ Tag tag_named(PageName name) {
 // are so small that most steps evict. Each change is logged, with its version as its position.
 class PoolWorkload : public Workload {
  public:
-  static std::unique_ptr<Workload> make(const std::string& path, Promises& promises) {
-    return std::make_unique<PoolWorkload>(path, promises);
+  template <std::uint32_t kSegmentBlocks>
+  static std::unique_ptr<Workload> make(Segment& segment, const std::string& path,
+                                        Promises& promises) {
+    return std::make_unique<PoolWorkload>(segment, path, promises, kSegmentBlocks);
   }
-  PoolWorkload(std::string path, Promises& promises)
-      : path_(std::move(path)), promises_(promises) {}
+  PoolWorkload(Segment& segment, std::string path, Promises& promises, std::uint32_t segment_blocks)
+      : path_(std::move(path)),
+        promises_(promises),
+        options_{.open_files = 2, .segment_blocks = segment_blocks},
+        pool_(*segment.place<BufferPool>(
+            "pool", {.buffers = 4, .max_clients = 3, .page_size = kHistoryPageBytes})) {}
 
   Status open() override {
     for (Process& process : processes_) {
       if (!process.files) {
-        Result<FileStorage> files =
-            FileStorage::open(path_.c_str(), kHistoryPageBytes, {.open_files = 2});
+        Result<FileStorage> files = FileStorage::open(path_.c_str(), kHistoryPageBytes, options_);
         if (!files) {
           return files.status();
         }
         process.files.emplace(std::move(*files));
       }
       if (!process.client) {
-        Result<BufferPool::Client> attached = pool_->attach(*process.files);
+        Result<BufferPool::Client> attached = pool_.attach(*process.files);
         if (!attached) {
           return attached.status();
         }
@@ -57,10 +61,20 @@ class PoolWorkload : public Workload {
     }
     if (!reader_) {
       queue_.emplace(processes_[0].files.value()).copy = QueuedStorage::Copy::at_start;
-      reader_.emplace(*pool_->attach(queue_->storage()));
+      Result<BufferPool::Client> attached = pool_.attach(queue_->storage());
+      if (!attached) {
+        return attached.status();
+      }
+      reader_.emplace(std::move(*attached));
       EXPECT_EQ(reader_->set_hooks(log_hook()), Status::ok);
     }
     return Status::ok;
+  }
+
+  void close() override {
+    for (dice_.client = 0; dice_.client < std::size(processes_); ++dice_.client) {
+      static_cast<void>(restart());
+    }
   }
 
   // To cover a new call, add a member here. It tells `promises_` what a page may_hold() before the
@@ -273,8 +287,9 @@ class PoolWorkload : public Workload {
 
   const std::string path_;
   Promises& promises_;
+  const FileStorageOptions options_;
+  const BufferPool pool_;
   Dice dice_{};
-  Placed<BufferPool> pool_{{.buffers = 4, .max_clients = 3, .page_size = kHistoryPageBytes}};
   Process processes_[2];
   std::optional<QueuedStorage> queue_;  // Over the first process's files.
   std::optional<BufferPool::Client> reader_;
@@ -282,11 +297,25 @@ class PoolWorkload : public Workload {
   Promises::Time checkpoint_began_ = 0;
 };
 
-TEST(PoolPowerLoss, KeepsWhatWasFlushed) { cut_power_at_every_call(PoolWorkload::make, scaled(8)); }
+TEST(PoolPowerLoss, KeepsWhatWasFlushed) {
+  cut_power_at_every_call(PoolWorkload::make<0>, scaled(8));
+}
+
+TEST(PoolPowerLoss, KeepsItInSegmentsToo) {
+  cut_power_at_every_call(PoolWorkload::make<2>, scaled(3));
+}
+
+TEST(PoolPowerLoss, NeverMixesWithABackup) { restore_every_backup(PoolWorkload::make<0>); }
+
+TEST(PoolPowerLoss, OutlastsABootAfterACleanClose) {
+  reboot_after_every_step(PoolWorkload::make<0>);
+}
 
 class PoolFileFault : public testing::TestWithParam<int> {};
 
-TEST_P(PoolFileFault, LosesNothing) { fail_every_call(PoolWorkload::make, scaled(3), GetParam()); }
+TEST_P(PoolFileFault, LosesNothing) {
+  fail_every_call(PoolWorkload::make<0>, scaled(3), GetParam());
+}
 
 INSTANTIATE_TEST_SUITE_P(, PoolFileFault, testing::ValuesIn(kFileFaults),
                          [](const auto& fault) { return name_of_fault(fault.param); });

@@ -8,7 +8,6 @@
 #include "power_loss/histories.hpp"
 #include "support/printers.hpp"
 #include "support/scale.hpp"
-#include "support/shared_memory.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -19,15 +18,16 @@ std::uint64_t number_named(PageName name) { return name.file * Slru::kSegmentPag
 // left.
 class SlruWorkload : public Workload {
  public:
-  static std::unique_ptr<Workload> make(const std::string& path, Promises& promises) {
-    return std::make_unique<SlruWorkload>(path, promises);
+  static std::unique_ptr<Workload> make(Segment& segment, const std::string& path,
+                                        Promises& promises) {
+    return std::make_unique<SlruWorkload>(segment, path, promises);
   }
-  SlruWorkload(std::string path, Promises& promises)
-      : path_(std::move(path)), promises_(promises) {}
+  SlruWorkload(Segment& segment, std::string path, Promises& promises)
+      : segment_(segment), path_(std::move(path)), promises_(promises) {}
 
   Status open() override {
     if (!slru_) {
-      const Result<Slru> created = Slru::create(memory_.span(), config_);
+      const Result<Slru> created = segment_.place<Slru>("log", config_);
       if (!created) {
         return created.status();
       }
@@ -43,6 +43,12 @@ class SlruWorkload : public Workload {
       }
     }
     return Status::ok;
+  }
+
+  void close() override {
+    for (std::optional<Slru::Client>& each : clients_) {
+      each.reset();
+    }
   }
 
   Status step(const Dice& dice) override {
@@ -139,17 +145,21 @@ class SlruWorkload : public Workload {
     return Status::ok;
   }
 
+  Segment& segment_;
   const std::string path_;
   Promises& promises_;
   Dice dice_{};
   const Slru::Config config_{path_.c_str(), 8, kHistoryPageBytes};
-  const SharedMemory memory_{*Slru::bytes(config_)};
   std::optional<Slru> slru_;
   std::optional<Slru::Client> clients_[2];
   std::uint32_t oldest_ = 0;
 };
 
 TEST(SlruPowerLoss, KeepsWhatWasFlushed) { cut_power_at_every_call(SlruWorkload::make, scaled(8)); }
+
+TEST(SlruPowerLoss, NeverMixesWithABackup) { restore_every_backup(SlruWorkload::make); }
+
+TEST(SlruPowerLoss, OutlastsABootAfterACleanClose) { reboot_after_every_step(SlruWorkload::make); }
 
 class SlruFileFault : public testing::TestWithParam<int> {};
 

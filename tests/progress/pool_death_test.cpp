@@ -141,9 +141,9 @@ struct Scene {
   void expect_every_page() {
     held.clear();
     others.clear();
-    // The kernel may have told a dead syncer of a failure, so the next flush reports one.
+    // The kernel may have told a dead syncer of a failure, so its pages must not leave unwritten.
     if (detail::SharedPool::open(pool.memory())->control->io.syncs.is_syncing) {
-      EXPECT_EQ(survivor.flush(), Status::sync_failed);
+      EXPECT_EQ(survivor.flush(), Status::ok);
     }
     const Result<std::uint64_t> oldest = survivor.oldest_log_position();
     ASSERT_EQ(oldest.status(), Status::ok);

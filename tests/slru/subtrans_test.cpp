@@ -1,3 +1,4 @@
+#include <bufmap/procarray.hpp>
 #include <bufmap/subtrans.hpp>
 
 #include "slru/fixture.hpp"
@@ -35,6 +36,24 @@ TEST_F(Subtrans, ALookupOnTheNewestPageWritesNothingShared) {
     EXPECT_EQ(client_.set_parent(top + 1, top), Status::ok);
     without_writing(map_.memory(), [&] { EXPECT_EQ(*client_.topmost(top + 1, kFirstXid), top); });
   }
+}
+
+TEST_F(Subtrans, AnArrayThatWouldAssignItsXidsAgainIsRefused) {
+  const auto join_from = [&](Xid first) {
+    return Placed<ProcArray>({.max_clients = 1, .first_xid = first})->join(&*map_).status();
+  };
+  constexpr Xid kChild = 100'000;
+  ASSERT_EQ(client_.set_parent(kChild, 5), Status::ok);
+  for (const bool spilled : {false, true}) {
+    for (Xid xid = kFirstXid; spilled && xid < Xid{9} * 2048; xid += 2048) {
+      ASSERT_EQ(*client_.parent(xid), kNoXid);
+    }
+    EXPECT_EQ(join_from(6), Status::stale);
+    EXPECT_EQ(join_from(kChild), Status::stale);
+    EXPECT_EQ(join_from(kChild + 1), Status::ok);
+  }
+  ASSERT_EQ(client_.truncate(10 * kChild), Status::ok);
+  EXPECT_EQ(join_from(2 * kChild), Status::stale);
 }
 
 TEST_F(Subtrans, RefusesWhatCannotBeAParent) {

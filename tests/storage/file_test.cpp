@@ -1,24 +1,27 @@
+#include "storage/directory.hpp"
 #include "support/files.hpp"
 #include "support/printers.hpp"
 
 #include <gtest/gtest.h>
 
 #include <array>
-#include <set>
+#include <fstream>
 #include <string>
 
 namespace bufmap::test {
 namespace {
 
-using detail::DataFormat;
 using detail::Directory;
 
-constexpr DataFormat kTestFormat{"test", 1, 512};
+Result<Directory> open_directory(const std::string& path, const char* kind = "test",
+                                 std::size_t page_size = 512) {
+  return Directory::open(path.c_str(), {kind, page_size, {}});
+}
 
 class FileTest : public testing::Test {
  protected:
   TempDirectory path;
-  Directory directory = *Directory::open(path.c_str(), kTestFormat);
+  Directory directory = *open_directory(path.c_str());
   detail::File file = *directory.open_file("a", O_RDWR | O_CREAT);
   FileFaults faults;
   std::array<std::byte, 512> page{};
@@ -45,7 +48,7 @@ TEST_F(FileTest, NamesEachFailureAndKeepsErrno) {
   faults.read.error = faults.write.error = faults.sync.error = EIO;
   EXPECT_EQ(file.read(page, 0), Status::read_failed);
   EXPECT_EQ(file.write(page, 0), Status::write_failed);
-  EXPECT_EQ(directory.sync(), Status::sync_failed);
+  EXPECT_EQ(file.sync(), Status::sync_failed);
   faults.write.error = EDQUOT;
   EXPECT_EQ(file.write(page, 0), Status::no_space);
   file = {};
@@ -54,31 +57,18 @@ TEST_F(FileTest, NamesEachFailureAndKeepsErrno) {
 }
 
 TEST_F(FileTest, RefusesADirectoryOfAnotherFormat) {
-  EXPECT_EQ(Directory::open(path.c_str(), kTestFormat).status(), Status::ok);
-  for (const DataFormat other :
-       {DataFormat{"other", 1, 512}, DataFormat{"test", 2, 512}, DataFormat{"test", 1, 8192}}) {
-    EXPECT_EQ(Directory::open(path.c_str(), other).status(), Status::file_format);
-  }
+  EXPECT_EQ(open_directory(path.c_str()).status(), Status::ok);
+  EXPECT_EQ(open_directory(path.c_str(), "other").status(), Status::file_format);
+  EXPECT_EQ(open_directory(path.c_str(), "test", 8192).status(), Status::file_format);
+  std::ofstream(path / "FORMAT") << "bufmap test\nversion 2\npage size 512\n";
+  EXPECT_EQ(open_directory(path.c_str()).status(), Status::file_format);
 }
 
 TEST_F(FileTest, AFailedCreationLeavesNoMarker) {
   faults.write.error = ENOSPC;
-  EXPECT_EQ(Directory::open((path / "new").c_str(), kTestFormat).status(), Status::no_space);
+  EXPECT_EQ(open_directory(path / "new").status(), Status::no_space);
   faults.write.error = 0;
-  EXPECT_EQ(Directory::open((path / "new").c_str(), {"other", 1, 512}).status(), Status::ok);
-}
-
-TEST_F(FileTest, ListsAndRemoves) {
-  ASSERT_TRUE(directory.open_file("b", O_RDWR | O_CREAT));
-  EXPECT_EQ(directory.remove("a"), Status::ok);
-  EXPECT_EQ(directory.remove("a"), Status::ok);
-  std::set<std::string> names;
-  const Status status = directory.for_each([&](const char* name) {
-    names.insert(name);
-    return Status::ok;
-  });
-  EXPECT_EQ(status, Status::ok);
-  EXPECT_EQ(names, (std::set<std::string>{".", "..", "FORMAT", "b"}));
+  EXPECT_EQ(open_directory(path / "new", "other").status(), Status::ok);
 }
 
 }  // namespace

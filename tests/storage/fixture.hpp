@@ -7,6 +7,8 @@
 
 #include <gtest/gtest.h>
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
@@ -57,10 +59,56 @@ class Letters {
   FileStorage storage_;
 };
 
+inline Status change(BufferPool::Client& client, const Tag& tag, char letter) {
+  Result<BufferPool::Page> page = client.get_exclusive(tag);
+  if (page) {
+    std::ranges::fill(page->modify(), static_cast<std::byte>(letter));
+  }
+  return page.status();
+}
+
+// Runs `body` in a child that is `user`. Only root can.
+template <class Body>
+void run_as(uid_t user, Body body) {
+  run_processes(1, [&](unsigned) {
+    ASSERT_TRUE(setgid(user) == 0 && setuid(user) == 0);
+    body();
+  });
+}
+
+// Runs `body` in a child that works in `home`, after the shell command `mount` has put a file
+// system on its subdirectory "disk". The mount goes with the child. The test is skipped if it
+// fails.
+template <class Body>
+void run_on_own_mount(const TempDirectory& home, const std::string& mount, Body body) {
+  constexpr int kCannotMount = 77;
+  const std::string script = "(mount --make-rprivate / && mkdir disk && " + mount + ") >log 2>&1";
+  Child child([&] {
+    if (chdir(home.c_str()) != 0 || unshare(CLONE_NEWNS) != 0 || std::system(script.c_str()) != 0) {
+      _exit(kCannotMount);
+    }
+    body();
+  });
+  const int end = child.wait();
+  if (WIFEXITED(end) && WEXITSTATUS(end) == kCannotMount) {
+    GTEST_SKIP() << "it needs root, and to be able to run: " << mount;
+  }
+  EXPECT_EQ(end, 0);
+}
+
 class StorageTest : public testing::Test {
  protected:
   static std::ptrdiff_t open_descriptors() {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  }
+
+  // The library's own waits take ten seconds.
+  detail::Private<detail::DataDirectory> open_impatiently() const {
+    const FileNames none{nullptr, nullptr,
+                         [](void*, const char*, Tag*, std::uint32_t*) { return 0; }};
+    return *detail::DataDirectory::open(
+        path.c_str(),
+        {"relations", kLetterPage, none, false, true, false, std::chrono::milliseconds(5)}, 0);
   }
 
   TempDirectory home;

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "storage/binding.hpp"
 #include "storage/fixture.hpp"
 
 namespace bufmap::test {
@@ -121,10 +122,93 @@ TEST_F(Sharing, AWriteFindsAFileThatAnotherProgramPutInPlace) {
   EXPECT_EQ(fresh.get(page_at(1, 0)) + fresh.get(page_at(1, 1)), "nr");
 }
 
+TEST_F(Sharing, SoDoesARead) {
+  const Letters files(path);
+  ASSERT_EQ(files.put(page_at(1), 'o'), Status::ok);
+  for (const bool keeps_old : {true, false}) {
+    const char letter = keeps_old ? 'r' : 's';
+    if (keeps_old) {
+      fs::rename(path + "/1_2_1_0", home / "old");
+    }
+    std::ofstream(home / "backup") << std::string(kLetterPage, letter);
+    fs::rename(home / "backup", path + "/1_2_1_0");
+    EXPECT_EQ(files.get(page_at(1)), std::string(1, letter));
+  }
+}
+
+TEST_F(Sharing, AHostsStorageThatPassesTheBindingOnKeepsOthersOut) {
+  const Letters files(path);
+  const Storage& own = files;
+  Placed<BufferPool> pool(kSmallPool);
+  ASSERT_EQ(own.extensions->bind_pool(own.extensions_context, 7), BUFMAP_OK);
+  EXPECT_EQ(own.extensions->bind_pool(own.extensions_context, 9), BUFMAP_E_IN_USE);
+  EXPECT_EQ(pool->attach(files).status(), Status::in_use);
+  own.extensions->unbind_pool(own.extensions_context, 7);
+  EXPECT_TRUE(pool->attach(files).ok());
+}
+
+TEST_F(Sharing, AVisitorLeavesTheOwnerAbleToUseAllThatItAdds) {
+  if (geteuid() != 0) {
+    GTEST_SKIP() << "it needs several users";
+  }
+  constexpr uid_t kOwner = 65534;
+  fs::permissions(home.c_str(), fs::perms{0755});
+  for (const uid_t visitor : {0U, 65533U}) {
+    const std::string own = home / std::to_string(visitor).c_str();
+    fs::create_directory(own);
+    fs::permissions(own, fs::perms::all);
+    ASSERT_EQ(chown(own.c_str(), kOwner, kOwner), 0);
+    run_as(visitor, [&] {
+      if (FileStorage::open(own.c_str(), kLetterPage).status() == Status::permission) {
+        EXPECT_TRUE(visitor != 0 && fs::is_empty(own));  // The file system has no access lists.
+      } else {
+        EXPECT_EQ(Letters(own).put(page_at(1), 'v'), Status::ok);
+      }
+    });
+    run_as(kOwner, [&] {
+      const bool was_refused = fs::is_empty(own);
+      const Letters files(own);
+      EXPECT_TRUE(was_refused || files.get(page_at(1)) == "v");
+      EXPECT_EQ(files.put(page_at(1), 'o'), Status::ok);
+    });
+    run_as(65532, [&] { EXPECT_FALSE(std::ifstream(own + "/1_2_1_0").is_open()); });
+  }
+}
+
+TEST_F(Sharing, AnotherUsersSegmentIsRefusedUnlessTheOptionsShare) {
+  if (geteuid() != 0) {
+    GTEST_SKIP() << "it needs several users";
+  }
+  fs::permissions(home.c_str(), fs::perms::all);
+  const std::string file = home / "segment";
+  const SegmentName name = SegmentName::file(file.c_str());
+  run_as(65533, [&] { EXPECT_TRUE(Segment::create(name, {128}, {.permissions = 0666}).ok()); });
+  for (const uid_t user : {0U, 65534U}) {
+    run_as(user, [&] {
+      EXPECT_EQ(Segment::create_or_open(name, {128}).status(), Status::permission);
+      EXPECT_EQ(Segment::open(name).status(), Status::permission);
+      EXPECT_TRUE(Segment::open(name, {.read_only = true}).ok());
+      EXPECT_TRUE(Segment::open(name, {.permissions = 0660}).ok());
+    });
+  }
+}
+
+TEST_F(Sharing, ASegmentIsOneByItsNameAndByItsPath) {
+  const Letters files(path);
+  const std::string name = fs::path(home.c_str()).filename(), file = "/dev/shm/" + name;
+  Segment by_name = *Segment::create(SegmentName::posix(name.c_str()), {64 << 10});
+  const BufferPool::Client client = *by_name.place<BufferPool>("pool", kSmallPool)->attach(files);
+  const Segment by_path = *Segment::open(SegmentName::file(file.c_str()));
+  fs::remove(file);
+  EXPECT_EQ(by_path.find<BufferPool>("pool")->attach(files).status(), Status::ok);
+  EXPECT_EQ(by_name.find<BufferPool>("pool")->attach(files).status(), Status::ok);
+}
+
 TEST_F(Sharing, ADropGivesTheSpaceBackWhoeverHasTheFileOpen) {
   const Letters files(path), other(path);
   ASSERT_EQ(files.put(page_at(1), 'a'), Status::ok);
-  const Result<detail::OpenFile> held = files->open_for_reading(page_at(1));
+  const Result<detail::OpenFile> held =
+      files->cache().open(page_at(1), detail::FileCache::Access::read);
   ASSERT_EQ(other->drop(Range::fork(page_at(1))), Status::ok);
   EXPECT_EQ(*held->file().size(), 0U);
 }
@@ -167,14 +251,36 @@ TEST_F(Sharing, AReadOnlyClientDoesNotVouchForAWritersPages) {
   }
   EXPECT_EQ(reader.flush(), Status::permission);
   EXPECT_EQ(writer.flush(), Status::ok);
+  EXPECT_EQ(reader.flush(), Status::ok);
 }
 
-TEST_F(Sharing, ARestartNeedsNoSpaceThatTheStateAlreadyHas) {
+TEST_F(Sharing, NorDoesItOnceTheWriterHasGone) {
+  Placed<BufferPool> pool(kSmallPool);
+  {
+    const Letters files(path);
+    BufferPool::Client writer = *pool->attach(files);
+    ASSERT_TRUE(writer.extend(page_at(1)).ok());
+    ASSERT_EQ(writer.flush(), Status::ok);
+    ASSERT_EQ(writer.drop(Range::blocks(page_at(1))), Status::ok);
+    faults.sync.error = EIO;
+  }
+  faults.sync.error = 0;
+  const Letters files(path), viewer(path, {.read_only = true});
+  EXPECT_EQ(pool->attach(viewer)->flush(), Status::permission);
+  EXPECT_EQ(pool->attach(files)->flush(), Status::sync_failed);
+}
+
+TEST_F(Sharing, AStateThatCannotBeWrittenStillLetsFilesGo) {
   ASSERT_EQ(Letters(path).put(page_at(1), 'a'), Status::ok);
-  detail::file_calls.posix_fallocate = [](int, off_t, off_t) { return ENOSPC; };
-  EXPECT_EQ(FileStorage::open(path.c_str(), kLetterPage).status(), Status::ok);
-  fs::resize_file(path + "/STATE", 100);
-  EXPECT_EQ(FileStorage::open(path.c_str(), kLetterPage).status(), Status::no_space);
+  detail::file_calls.pwrite = [](int, const void*, std::size_t, off_t) -> ssize_t {
+    return errno = ENOSPC, -1;
+  };
+  const Letters files(path);
+  EXPECT_EQ(files.put(page_at(1), 'b'), Status::no_space);
+  faults.sync.count = 0;
+  EXPECT_EQ(files->drop(Range::relation(page_at(1))), Status::ok);
+  EXPECT_EQ(faults.sync.count, 1);
+  EXPECT_EQ(*files->size(page_at(1)), 0U);
 }
 
 TEST_F(Sharing, WhatMayNotBeWrittenIsStillRead) {
@@ -198,11 +304,10 @@ TEST_F(Sharing, WhatMayNotBeWrittenIsStillRead) {
 }
 
 TEST_F(Sharing, AStoppedOpenerCostsOthersATimeout) {
-  const detail::FileNaming naming{
-      nullptr, [](const char*) -> std::optional<detail::FileId> { return std::nullopt; }};
   const auto open = [&] {
-    return detail::DataDirectory::open(path.c_str(), {"test", 1, 512}, naming,
-                                       {.timeout = std::chrono::milliseconds(5)});
+    const detail::DirectoryOptions options{
+        .kind = "test", .page_size = 512, .names = {}, .timeout = std::chrono::milliseconds(5)};
+    return detail::DataDirectory::open(path.c_str(), options, 0);
   };
   fs::create_directory(path);
   const detail::File stopped = *detail::File::open(path.c_str(), O_RDONLY);
@@ -212,9 +317,10 @@ TEST_F(Sharing, AStoppedOpenerCostsOthersATimeout) {
   const auto directory = *open();
   ASSERT_EQ(flock(stopped.fd(), LOCK_EX), 0);
   EXPECT_EQ(open().status(), Status::busy);
-  EXPECT_EQ(directory->claim(1), Status::busy);
-  ASSERT_EQ(flock(stopped.fd(), LOCK_UN), 0);
-  EXPECT_EQ(directory->claim(1), Status::ok);
+  std::optional<detail::StateFile> attaching(*directory->lock());
+  EXPECT_EQ(detail::Binding::exclude_others(*directory, 1), Status::busy);
+  attaching.reset();
+  EXPECT_EQ(detail::Binding::exclude_others(*directory, 1), Status::ok);
 }
 
 }  // namespace

@@ -84,6 +84,93 @@ TEST_F(Restarts, APoolFromAnEarlierBootIsStaleUntilItIsCreatedAnew) {
   EXPECT_EQ(flushed_page(), "a");
 }
 
+TEST_F(Restarts, AClientThatLeavesSyncsWhatTheNextBootWouldLack) {
+  {
+    Segment segment = open(file);
+    BufferPool::Client client = *attach(segment);
+    ASSERT_TRUE(client.extend(page_at(2)).ok());
+    faults.sync.count = 0;
+    client = *attach(segment);
+    EXPECT_GT(faults.sync.count, 0);
+    ASSERT_EQ(change(client, page_at(1), 'd'), Status::ok);
+  }
+  reboot();
+  EXPECT_EQ(flushed_page(), "d");
+}
+
+TEST_F(Restarts, AChangeThatNobodySyncedMakesEvenACleanCloseStale) {
+  {
+    Segment segment = open(file);
+    Child([&] {
+      BufferPool::Client client = *attach(segment);
+      ASSERT_TRUE(client.extend(page_at(2)).ok());
+      std::raise(SIGKILL);
+    }).wait();
+  }
+  reboot();
+  EXPECT_EQ(attach_in(file), Status::stale);
+}
+
+TEST_F(Restarts, TheHostsOwnMemoryIsStaleInAnotherBootUnlessAClientLives) {
+  Placed<BufferPool> pool(kSmallPool);
+  Storage unbound = files;
+  ASSERT_EQ(set_extensions(unbound, nullptr), Status::ok);
+  {
+    const BufferPool::Client client = *pool->attach(files);
+    reboot();
+    EXPECT_EQ(pool->attach(files).status(), Status::ok);
+  }
+  EXPECT_EQ(pool->attach(files).status(), Status::stale);
+  EXPECT_EQ(pool->attach(unbound).status(), Status::stale);
+}
+
+TEST_F(Restarts, AnOlderCopyOfASegmentIsStale) {
+  for (const bool in_use : {false, true}) {
+    std::filesystem::remove(file);
+    {
+      std::optional<Segment> segment = open(file);
+      std::optional<BufferPool::Client> client = *attach(*segment);
+      ASSERT_EQ(change(*client, page_at(1), 'o'), Status::ok);
+      ASSERT_EQ(client->flush(), Status::ok);
+      if (!in_use) {
+        client.reset();
+        segment.reset();
+      }
+      std::filesystem::copy(file, copy, std::filesystem::copy_options::overwrite_existing);
+      if (!in_use) {
+        client = *attach(segment.emplace(open(file)));
+      }
+      ASSERT_EQ(change(*client, page_at(1), 'n'), Status::ok);
+      ASSERT_EQ(client->flush(), Status::ok);
+    }
+    std::filesystem::copy(copy, file, std::filesystem::copy_options::overwrite_existing);
+    EXPECT_EQ(attach_in(file), Status::stale);
+  }
+}
+
+TEST_F(Restarts, APoolKeepsToOneDirectoryWhileItHasClients) {
+  Placed<BufferPool> pool(kSmallPool);
+  std::optional<BufferPool::Client> client = *pool->attach(files);
+  std::filesystem::copy(path, copy);
+  const Letters same(copy), other(home / "other");
+  EXPECT_EQ(pool->attach(same).status(), Status::stale);
+  EXPECT_EQ(pool->attach(other).status(), Status::stale);
+  client.reset();
+  EXPECT_EQ(pool->attach(other).status(), Status::stale);
+  EXPECT_EQ(pool->attach(same).status(), Status::ok);
+}
+
+TEST_F(Restarts, NoNumberOfLaterPoolsMakesAnOldOneCurrent) {
+  Placed<BufferPool> old(kSmallPool);
+  ASSERT_TRUE(old->attach(files).ok());
+  for (int visit = 0; visit < 20; ++visit) {
+    ASSERT_TRUE(Placed<BufferPool>(kSmallPool)->attach(files)->extend(page_at(2)).ok());
+  }
+  EXPECT_EQ(old->attach(files).status(), Status::stale);
+  const Letters viewer(path, {.read_only = true});
+  EXPECT_EQ(old->attach(viewer).status(), Status::stale);
+}
+
 TEST_F(Restarts, TheSegmentIsInUseUntilItsLastUserHasClosedIt) {
   std::optional<Segment> segment = open(file);
   dirty_a_page(*segment);

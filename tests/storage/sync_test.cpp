@@ -12,15 +12,14 @@
 namespace bufmap::test {
 namespace {
 
-using FileNames = std::multiset<std::string>;
+using Synced = std::multiset<std::string>;
 
 class Syncs : public StorageTest {
  protected:
   Syncs() {
     detail::file_calls.fsync = [](int fd) {
       const std::lock_guard guard(mutex);
-      synced.insert(
-          std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd)).filename());
+      synced.insert(name_behind(fd));
       errno = error;
       return error != 0 ? -1 : 0;
     };
@@ -28,7 +27,7 @@ class Syncs : public StorageTest {
   }
 
   // What the sync syncs.
-  static FileNames sync(const Letters& files) {
+  static Synced sync(const Letters& files) {
     synced.clear();
     EXPECT_EQ(files->sync(), Status::ok);
     return synced;
@@ -40,7 +39,7 @@ class Syncs : public StorageTest {
   }
 
   static inline std::mutex mutex;
-  static inline FileNames synced;
+  static inline Synced synced;
   static inline int error = 0;
 };
 
@@ -48,16 +47,16 @@ TEST_F(Syncs, CoverWhatChangedAndNoMore) {
   const Letters files(path), other(path);
   fill(files, 100);
   sync(files);
-  EXPECT_EQ(sync(files), FileNames{});
+  EXPECT_EQ(sync(files), Synced{});
   ASSERT_EQ(other.put(page_at(7), 'b'), Status::ok);
   ASSERT_EQ(other->drop(Range::blocks(page_at(8))), Status::ok);
   EXPECT_EQ(other.get(page_at(9)), "a");
-  EXPECT_EQ(sync(files), (FileNames{"1_2_7_0", "1_2_8_0"}));
+  EXPECT_EQ(sync(files), (Synced{"1_2_7_0", "1_2_8_0"}));
   ASSERT_EQ(other.put(page_at(100), 'b'), Status::ok);
-  EXPECT_EQ(sync(files), (FileNames{"1_2_100_0", "data"}));
+  EXPECT_EQ(sync(files), (Synced{"1_2_100_0", "data"}));
   ASSERT_EQ(other.put(page_at(7), 'c'), Status::ok);
   ASSERT_EQ(other->drop(Range::relation(page_at(7))), Status::ok);
-  EXPECT_EQ(sync(files), FileNames{"data"});
+  EXPECT_EQ(sync(files), Synced{"data"});
 }
 
 TEST_F(Syncs, CoverAProcessThatDiedInsideAWriteOrASync) {
@@ -66,8 +65,8 @@ TEST_F(Syncs, CoverAProcessThatDiedInsideAWriteOrASync) {
   Child([&] {
     const Letters doomed(path);
     ASSERT_EQ(doomed.put(page_at(2), 'b'), Status::ok);
-    detail::file_calls.pwrite = [](int, const void*, std::size_t, off_t) -> ssize_t {
-      return std::raise(SIGKILL);
+    detail::file_calls.pwrite = [](int fd, const void* data, std::size_t size, off_t at) {
+      return name_behind(fd) == "STATE" ? pwrite(fd, data, size, at) : std::raise(SIGKILL);
     };
     EXPECT_EQ(doomed.put(page_at(1), 'b'), Status::ok);
   }).wait();
@@ -76,8 +75,95 @@ TEST_F(Syncs, CoverAProcessThatDiedInsideAWriteOrASync) {
     detail::file_calls.fsync = [](int) { return std::raise(SIGKILL); };
     EXPECT_EQ(files->sync(), Status::ok);
   }).wait();
-  EXPECT_EQ(sync(files), (FileNames{"1_2_1_0", "1_2_2_0"}));
-  EXPECT_EQ(sync(files), FileNames{});
+  synced.clear();
+  EXPECT_EQ(files->sync(), Status::sync_failed);  // The dead one may have been told of a failure.
+  EXPECT_EQ(errno, EOWNERDEAD);
+  EXPECT_EQ(synced, (Synced{"1_2_1_0", "1_2_2_0"}));
+  EXPECT_EQ(sync(files), Synced{});
+}
+
+TEST_F(Syncs, NoneSucceedsWhileAnEarlierOneIsStopped) {
+  using Sync = detail::UnsyncedFiles::Sync;
+  const auto directory = open_impatiently();
+  const auto flush = [&] { return Sync::begin(*directory, true)->end_flush(Status::ok); };
+  for (const Status result : {Status::ok, Status::sync_failed}) {
+    Sync stopped = *Sync::begin(*directory, true);
+    EXPECT_EQ(flush(), Status::busy);
+    errno = EIO;
+    EXPECT_EQ(stopped.note(result), result);
+    stopped.end(nullptr);
+    EXPECT_EQ(flush(), result);
+    EXPECT_EQ(flush(), Status::ok);
+  }
+}
+
+// Another program's sync has taken the error, so only the writer's descriptor still gets it.
+TEST_F(Syncs, AFailureThatOnlyTheWriterCanSeeMeansLostWrites) {
+  static int unseen = 0;
+  detail::file_calls.sync_file_range = [](int, off_t, off_t, unsigned) {
+    return (errno = std::exchange(unseen, 0)) != 0 ? -1 : 0;
+  };
+  const Letters checkpointer(path);
+  if (checkpointer->directory().file().is_on_overlayfs()) {
+    GTEST_SKIP() << "a descriptor is asked by a sync there";
+  }
+  for (const std::string_view next : {"flush", "write", "close"}) {
+    std::optional<Letters> writer(path);
+    fill(*writer, 1);
+    sync(checkpointer);
+    unseen = EIO;
+    if (next == "write") {
+      fill(*writer, 1);
+    } else if (next == "close") {
+      writer.reset();
+    }
+    EXPECT_EQ((next == "flush" ? *writer : checkpointer)->sync(), Status::writes_lost) << next;
+  }
+}
+
+TEST_F(Syncs, AFailureThatWasMadeGoodIsNotReportedAgain) {
+  const Letters writer(path), checkpointer(path);
+  fill(writer, 1);
+  error = EIO;
+  EXPECT_EQ(checkpointer->sync(), Status::sync_failed);
+  error = 0;
+  fill(checkpointer, 1);
+  sync(checkpointer);
+  detail::file_calls.sync_file_range = [](int, off_t, off_t, unsigned) { return errno = EIO, -1; };
+  EXPECT_EQ(writer->sync(), Status::ok);
+}
+
+TEST_F(Syncs, AFlushAfterADeadSyncerWritesItsPagesAgain) {
+  const Letters files(path);
+  Placed<BufferPool> pool(kSmallPool);
+  BufferPool::Client client = *pool->attach(files);
+  std::ranges::fill(client.extend(page_at(1))->modify(), std::byte{'n'});
+  Child([&] {
+    detail::file_calls.fsync = [](int fd) {
+      return ftruncate(fd, 0) + std::raise(SIGKILL);  // The disk never got the page.
+    };
+    EXPECT_EQ(pool->attach(files)->flush(), Status::ok);
+  }).wait();
+  EXPECT_EQ(client.flush(), Status::ok);
+  EXPECT_EQ(files.get(page_at(1)), "n");
+}
+
+TEST_F(Syncs, ANewPoolAfterAFailureStartsFromTheDiskAndRetiresTheOld) {
+  const Letters files(path);
+  Placed<BufferPool> old(kSmallPool), fresh(kSmallPool);
+  Child([&] {
+    BufferPool::Client client = *old->attach(files);
+    ASSERT_TRUE(client.extend(page_at(1)).ok());
+    detail::file_calls.fsync = [](int) { return std::raise(SIGKILL); };
+    EXPECT_EQ(client.flush(), Status::ok);
+  }).wait();
+  synced.clear();
+  {
+    BufferPool::Client client = *fresh->attach(files);
+    EXPECT_EQ(synced, (Synced{"1_2_1_0", "data"}));
+    EXPECT_EQ(client.flush(), Status::ok);
+  }
+  EXPECT_EQ(old->attach(files).status(), Status::stale);
 }
 
 TEST_F(Syncs, AWriteDuringOneIsLeftForTheNext) {
@@ -89,7 +175,7 @@ TEST_F(Syncs, AWriteDuringOneIsLeftForTheNext) {
   detail::file_calls.fsync = [](int) { return static_cast<int>(writer->put(page_at(0), 'b')); };
   sync(files);
   detail::file_calls.fsync = record;
-  EXPECT_EQ(sync(files), FileNames{"1_2_0_0"});
+  EXPECT_EQ(sync(files), Synced{"1_2_0_0"});
 }
 
 TEST_F(Syncs, TheFirstCoversAllOfADirectoryWithNoSoundState) {
@@ -98,16 +184,17 @@ TEST_F(Syncs, TheFirstCoversAllOfADirectoryWithNoSoundState) {
   for (const char* state : {"", "junk", "more junk than a header holds"}) {
     std::ofstream(path + "/STATE") << state;
     const Letters files(path);
-    EXPECT_EQ(sync(files), (FileNames{"1_2_0_0", "1_2_1_0", "data"}));
-    EXPECT_EQ(sync(files), FileNames{});
+    EXPECT_EQ(sync(files), (Synced{"1_2_0_0", "1_2_1_0", "data"}));
+    EXPECT_EQ(sync(files), Synced{});
   }
 }
 
 TEST_F(Syncs, EachFileIsSyncedOnceHoweverManyAreWritten) {
-  for (const std::uint32_t open_files : {3U, 4000U}) {  // The cache overflows, or else the table.
+  for (const std::uint32_t open_files :
+       {3U, 4000U}) {  // The cache overflows, or else the room in STATE.
     const Letters files(home / std::to_string(open_files), {.open_files = open_files});
     const std::ptrdiff_t before = open_descriptors();
-    const std::uint32_t relations = open_files == 3 ? 20 : 1100;
+    const std::uint32_t relations = open_files == 3 ? 20 : 900;
     synced.clear();
     fill(files, relations);
     EXPECT_LE(open_descriptors() - before, open_files);
@@ -124,11 +211,10 @@ TEST_F(Syncs, AReaderNeverPaysForOne) {
   for (std::uint32_t relation = 0; relation < 6; ++relation) {
     EXPECT_EQ(files.get(page_at(relation)), "a");
   }
-  EXPECT_EQ(synced, FileNames{});
+  EXPECT_EQ(synced, Synced{});
 }
 
-// Every miss of an SLRU opens its file anew.
-TEST_F(Syncs, AFileThatIsReadOnceCostsOneReadAndNoStat) {
+TEST_F(Syncs, AReadCostsOneReadAndOneStat) {
   fill(Letters(path), 2);
   const Letters files(path);
   static int stats = 0;
@@ -138,9 +224,9 @@ TEST_F(Syncs, AFileThatIsReadOnceCostsOneReadAndNoStat) {
     return fstatat(at, name, info, flags);
   };
   EXPECT_EQ(files.get(page_at(0)), "a");
-  EXPECT_EQ(files.get(page_at(1, 1)), message(Status::no_such_page));
+  EXPECT_EQ(files.get(page_at(0, 1)), message(Status::no_such_page));
   EXPECT_EQ(faults.read.count, 2);
-  EXPECT_EQ(stats, 0);
+  EXPECT_EQ(stats, 2);
 }
 
 TEST_F(Syncs, AnErrorAtTheCloseOfADescriptorFailsTheNextOfAnyProcess) {
@@ -183,7 +269,7 @@ TEST_F(Syncs, TwoOfOneFileBothFail) {
   }
   // It has sampled the failures by the time that it looks for the file.
   detail::file_calls.fstatat = [](int at, const char* name, struct stat* info, int flags) {
-    second_began = true;
+    second_began = second_began || *name != 0;
     return fstatat(at, name, info, flags);
   };
   EXPECT_EQ(files->sync(), Status::sync_failed);
@@ -199,7 +285,7 @@ TEST_F(Syncs, CachedDescriptorsMakeWayWhenTheyRunOut) {
     std::vector<detail::File> all;
     while (all.emplace_back(dup(STDERR_FILENO)).is_open()) {
     }
-    EXPECT_EQ(idle->sync(), Status::read_failed);  // It has none to close.
+    EXPECT_EQ(idle->sync(), Status::read_failed);  // It has no file to close.
     EXPECT_EQ(errno, EMFILE);
     fill(files, 100);
     EXPECT_EQ(files->drop(Range::database(9)), Status::ok);
@@ -265,7 +351,7 @@ TEST_F(Syncs, ThreadsShareASmallCache) {
     }
   });
   sync(files);
-  EXPECT_EQ(sync(files), FileNames{});
+  EXPECT_EQ(sync(files), Synced{});
 }
 
 }  // namespace

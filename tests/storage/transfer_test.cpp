@@ -61,18 +61,63 @@ TEST_F(Transfers, ALongRunSurvivesShortTransfers) {
   EXPECT_TRUE(run.has_its_letters());
 }
 
-TEST_F(Transfers, GrowingAddsZerosInPlaceOfATornPageAndWritesNothing) {
+TEST_F(Transfers, GrowingAddsZerosInPlaceOfATornPage) {
   const Letters files(path);
   ASSERT_EQ(files.put(page_at(1, 0), 'a'), Status::ok);
   ASSERT_EQ(files.put(page_at(1, 1), 'b'), Status::ok);
   EXPECT_EQ(files->grow_fork(page_at(1, 1), 3), Status::bad_range);
+  EXPECT_EQ(files->grow_fork(page_at(1, 3), 3), Status::bad_range);
+  EXPECT_EQ(files->grow_fork(page_at(2, 1), 3), Status::bad_range);
   std::filesystem::resize_file(path + "/1_2_1_0", kLetterPage + 100);
   faults.write.count = 0;
+  detail::file_calls.fallocate = nullptr;  // It would defeat the file system's own placing.
   ASSERT_EQ(files->grow_fork(page_at(1, 1), 3), Status::ok);
-  EXPECT_EQ(faults.write.count, 0);
+  EXPECT_EQ(faults.write.count, 1);
   EXPECT_EQ(*files->size(page_at(1)), 4U);
   EXPECT_EQ(files.get(page_at(1, 0)), "a");
   EXPECT_EQ(files.get(page_at(1, 1)), std::string(1, '\0'));
+}
+
+TEST_F(Transfers, AnExtensionMakesOneCheckAndOneAppend) {
+  const Letters files(path);
+  Placed<BufferPool> pool({.buffers = 64, .max_clients = 2, .page_size = kLetterPage});
+  BufferPool::Client clients[] = {*pool->attach(files), *pool->attach(files)};
+  const auto extend = [&](std::uint32_t turn) {
+    return clients[turn % 2].extend(page_at(turn % 3))->tag().block;
+  };
+  static int stats = 0;
+  detail::file_calls.fstatat = [](int at, const char* name, struct stat* info, int flags) {
+    ++stats;
+    return fstatat(at, name, info, flags);
+  };
+  for (std::uint32_t turn = 0; turn < 36; ++turn) {
+    if (turn == 6) {
+      stats = faults.write.count = 0;
+    }
+    ASSERT_EQ(extend(turn), turn / 3);
+  }
+  EXPECT_EQ(stats, 30);
+  EXPECT_EQ(faults.write.count, 30);
+}
+
+TEST_F(Transfers, AnExtensionFindsTheEndWhereverItHasGone) {
+  for (const std::uint32_t segment_blocks : {0U, 1U, 3U}) {
+    const Letters files(home / std::to_string(segment_blocks).c_str(),
+                        {.segment_blocks = segment_blocks});
+    Placed<BufferPool> pool(kSmallPool);
+    BufferPool::Client one = *pool->attach(files), other = *pool->attach(files);
+    std::uint32_t blocks = 0;
+    for (const std::uint32_t size : {2U, 20U, 9U, 0U, 6U, 3U, 5U}) {
+      ASSERT_EQ(size == 0 ? other.drop(Range::fork(page_at(1)))
+                          : other.drop(Range::blocks(page_at(1, size))),
+                Status::ok);
+      for (blocks = std::min(blocks, size); blocks < size; ++blocks) {
+        ASSERT_EQ(other.extend(page_at(1))->tag().block, blocks);
+      }
+      ASSERT_EQ(one.extend(page_at(1))->tag().block, blocks++);
+      ASSERT_EQ(*one.size(page_at(1)), blocks);
+    }
+  }
 }
 
 TEST_F(Transfers, TheLimitOnAFilesSizeIsNoSpace) {
@@ -89,11 +134,73 @@ TEST_F(Transfers, TheLimitOnAFilesSizeIsNoSpace) {
   EXPECT_TRUE(child.succeeded());
 }
 
-TEST_F(Transfers, DirectIoTakesPagesAtAnyAddress) {
-  if (FileStorage::open(path.c_str(), kLetterPage, {.direct_io = true}).status() ==
-      Status::no_direct_io) {
-    GTEST_SKIP() << "the temporary directory's file system has no direct I/O of 512 bytes";
+class DirectIo : public StorageTest {
+ protected:
+  void SetUp() override {
+    if (FileStorage::open(path.c_str(), kLetterPage, {.direct_io = true}).status() ==
+        Status::no_direct_io) {
+      GTEST_SKIP() << "the temporary directory's file system has no direct I/O of 512 bytes";
+    }
   }
+};
+
+TEST_F(DirectIo, GrowingWritesNothingAndSeldomAllocates) {
+  const Letters files(path, {.direct_io = true});
+  static int allocations = 0;
+  detail::file_calls.fallocate = [](int fd, int mode, off_t at, off_t bytes) {
+    ++allocations;
+    return fallocate(fd, mode, at, bytes);
+  };
+  allocations = faults.write.count = 0;
+  for (std::uint32_t block = 0; block < 2000; ++block) {
+    ASSERT_EQ(files->grow_fork(page_at(1, block), 1), Status::ok);
+  }
+  EXPECT_EQ(faults.write.count, 0);
+  EXPECT_LE(allocations, 6);
+  EXPECT_EQ(*files->size(page_at(1)), 2000U);
+  EXPECT_EQ(files.get(page_at(1, 1999)), std::string(1, '\0'));
+}
+
+TEST_F(DirectIo, GrowingNeedsNoFallocateAndReportsAFullDisk) {
+  const Letters files(path, {.direct_io = true});
+  static int error = 0;
+  detail::file_calls.fallocate = [](int, int, off_t, off_t) { return errno = error, -1; };
+  error = EOPNOTSUPP;
+  EXPECT_EQ(files->grow_fork(page_at(1), 3), Status::ok);
+  EXPECT_EQ(files.get(page_at(1, 2)), std::string(1, '\0'));
+  EXPECT_TRUE(Segment::create(SegmentName::file((home / "segment").c_str()), {1 << 16}).ok());
+  error = ENOSPC;
+  EXPECT_EQ(files->grow_fork(page_at(1, 3), 1), Status::no_space);
+  EXPECT_EQ(*files->size(page_at(1)), 3U);
+}
+
+TEST_F(DirectIo, ALonePageIsWrittenFromACopy) {
+  const Letters files(path, {.direct_io = true});
+  const ScatteredPages run(1, 0);
+  static const void* page = nullptr;
+  page = run.pages[0];
+  detail::file_calls.pwrite = [](int fd, const void* data, std::size_t size, off_t at) {
+    EXPECT_NE(data, page);
+    return pwrite(fd, data, size, at);
+  };
+  EXPECT_EQ(files->write(page_at(1), {static_cast<const std::byte*>(page), kLetterPage}),
+            Status::ok);
+  EXPECT_EQ(files.get(page_at(1)), "A");
+}
+
+TEST_F(DirectIo, AReadThatAForkOverlapsIsRepeated) {
+  const Letters files(path, {.direct_io = true});
+  ASSERT_EQ(files.put(page_at(1), 'a'), Status::ok);
+  detail::file_calls.pread = [](int, void* data, std::size_t size, off_t) {
+    detail::file_calls.pread = pread;
+    Child([] {}).wait();
+    std::memset(data, '?', size);  // The bytes went to the child.
+    return static_cast<ssize_t>(size);
+  };
+  EXPECT_EQ(files.get(page_at(1)), "a");
+}
+
+TEST_F(DirectIo, TakesPagesAtAnyAddress) {
   const Letters files(path, {.direct_io = true});
   for (const std::uint32_t shift : {0U, 1U, 128U}) {
     const ScatteredPages run(3, shift);
@@ -104,7 +211,8 @@ TEST_F(Transfers, DirectIoTakesPagesAtAnyAddress) {
     EXPECT_TRUE(run.has_its_letters());
     EXPECT_EQ(files.get(page_at(shift, 1)), "B");
     EXPECT_EQ(files.get(page_at(shift, 3)), message(Status::no_such_page));
-    EXPECT_NE(fcntl(files->open_for_reading(page_at(shift))->fd(), F_GETFL) & O_DIRECT, 0);
+    const auto use = files->cache().open(page_at(shift), detail::FileCache::Access::read);
+    EXPECT_NE(fcntl(use->file().fd(), F_GETFL) & O_DIRECT, 0);
   }
 }
 
@@ -133,7 +241,14 @@ TEST_F(Transfers, OptionsAreChecked) {
   options.open_files = BUFMAP_FILE_STORAGE_MAX_OPEN_FILES + 1;
   EXPECT_EQ(open(), BUFMAP_E_BAD_OPTION);
   options = {};
-  options.reserved[3] = 1;
+  options.reserved[1] = 1;
+  EXPECT_EQ(open(), BUFMAP_E_BAD_OPTION);
+  options = {};
+  options.segment_blocks = std::uint64_t{1} << 32;
+  EXPECT_EQ(open(), BUFMAP_E_BAD_OPTION);
+  const FileNames no_functions{};
+  options = {};
+  options.names = &no_functions;
   EXPECT_EQ(open(), BUFMAP_E_BAD_OPTION);
   options = {};
   options.read_only = 1;

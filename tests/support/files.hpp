@@ -9,13 +9,21 @@
 #include <atomic>
 #include <cerrno>
 #include <cstddef>
+#include <filesystem>
+#include <string>
 
 namespace bufmap::test {
 
 using bench::TempDirectory;
 
-// Stands between the library and the kernel for a scope. Make it before any thread that does I/O;
-// its fields may change at any time.
+// The last part of the path that `fd` was opened by.
+inline std::string name_behind(int fd) {
+  std::error_code closed;
+  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), closed).filename();
+}
+
+// Stands between the library and the kernel for a scope, but for calls on a directory's STATE. Make
+// it before any thread that does I/O; its fields may change at any time.
 class FileFaults {
  public:
   struct Call {
@@ -31,24 +39,24 @@ class FileFaults {
     active = this;
     detail::file_calls = {
         [](int fd, void* data, std::size_t size, off_t at) {
-          return active->fails(active->read) ? -1 : pread(fd, data, active->limit(size), at);
+          return active->fails(active->read, fd) ? -1 : pread(fd, data, active->limit(size), at);
         },
         [](int fd, const void* data, std::size_t size, off_t at) {
-          return active->fails(active->write) ? -1 : pwrite(fd, data, active->limit(size), at);
+          return active->fails(active->write, fd) ? -1 : pwrite(fd, data, active->limit(size), at);
         },
-        [](int fd) { return active->fails(active->sync) ? -1 : fsync(fd); },
+        [](int fd) { return active->fails(active->sync, fd) ? -1 : fsync(fd); },
         [](int fd, off_t size) {
-          return active->fails(active->truncate) ? -1 : ftruncate(fd, size);
+          return active->fails(active->truncate, fd) ? -1 : ftruncate(fd, size);
         },
         [](int fd, const iovec* parts, int count, off_t at) {
           return active->choppy ? detail::file_calls.pread(fd, parts->iov_base, parts->iov_len, at)
-                 : active->fails(active->read) ? -1
-                                               : preadv(fd, parts, count, at);
+                 : active->fails(active->read, fd) ? -1
+                                                   : preadv(fd, parts, count, at);
         },
         [](int fd, const iovec* parts, int count, off_t at) {
           return active->choppy ? detail::file_calls.pwrite(fd, parts->iov_base, parts->iov_len, at)
-                 : active->fails(active->write) ? -1
-                                                : pwritev(fd, parts, count, at);
+                 : active->fails(active->write, fd) ? -1
+                                                    : pwritev(fd, parts, count, at);
         }};
   }
   FileFaults(const FileFaults&) = delete;
@@ -59,7 +67,10 @@ class FileFaults {
   }
 
  private:
-  bool fails(Call& call) const {
+  bool fails(Call& call, int fd) const {
+    if (name_behind(fd) == "STATE") {
+      return false;
+    }
     const bool interrupted = call.count++ % 2 == 0 && choppy;
     const int error = interrupted ? EINTR : call.error.load();
     if (error != 0) {

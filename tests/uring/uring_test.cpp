@@ -166,6 +166,38 @@ TEST_F(Uring, AStreamGoesOnWhenTheKernelRefusesItsReads) {
               }).succeeded());
 }
 
+TEST_F(Uring, AClientThatCanGetNoRingReadsWithoutOne) {
+  EXPECT_TRUE(Child([&] {
+                PoolClient client = attach_to(files);
+                deny(SYS_io_uring_setup, EMFILE);
+                expect_scan(client, 7);
+              }).succeeded());
+}
+
+TEST_F(Uring, AReadInFlightKeepsNoFileOpen) {
+  constexpr std::uint32_t kFiles = 40;
+  for (std::uint32_t relation = 100; relation < 100 + kFiles; ++relation) {
+    std::filesystem::create_hard_link(
+        directory / "1_2_7_0", directory / ("1_2_" + std::to_string(relation) + "_0").c_str());
+  }
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const FileStorage few = *FileStorage::open(directory.c_str(), kPageSize, {.open_files = 2});
+  PoolClient client = attach_to(few);
+  BufferPool::ReadStream stream = *client.open_stream(kFiles);
+  const auto before = descriptors();
+  for (std::uint32_t i = 0; i < kFiles; ++i) {
+    ASSERT_EQ(stream.add(block(i, 100 + i)), Status::ok);
+  }
+  const FileFaults faults;
+  for (std::uint32_t i = 0; i < kFiles; ++i) {
+    ASSERT_EQ(value_in(stream.next_shared()->data(), block(i)), 0U);
+    ASSERT_LE(descriptors(), before + 2);
+  }
+  EXPECT_EQ(faults.read.count, 0);
+}
+
 TEST_F(Uring, ARingIsNeverOnAStandardDescriptor) {
   EXPECT_TRUE(Child([&] {
                 PoolClient client = attach_to(files);

@@ -34,13 +34,19 @@ enum {
 /** NULL, or a zeroed struct, means the defaults. */
 typedef struct bufmap_segment_options {
   uint32_t max_regions; /**< 0 means 64 */
-  uint32_t permissions; /**< of a new name, whatever the umask; 0 means 0600 */
-  uint32_t timeout_ms;  /**< the longest wait for another creator; 0 means 10 seconds */
-  int32_t huge_pages;   /**< a BUFMAP_HUGE_PAGES_... value */
-  int32_t read_only;    /**< for bufmap_segment_open: map without write access */
+  /** Of a new name, whatever the umask; 0 means 0600. With none for the group or for others, a
+   * segment of another user but root opens only `read_only`. */
+  uint32_t permissions;
+  uint32_t timeout_ms; /**< the longest wait for another creator; 0 means 10 seconds */
+  int32_t huge_pages;  /**< a BUFMAP_HUGE_PAGES_... value */
+  int32_t read_only;   /**< for bufmap_segment_open: map without write access */
   int32_t first_touch; /**< do not reserve memory, so that each page lands where it is first used */
   uint64_t reserved[3]; /**< Must be zero. */
 } bufmap_segment_options;
+
+/** Whether core dumps hold the pages of the pools and SLRUs that this process creates or opens from
+ * now on. By default they do not. Forked children inherit the choice. */
+BUFMAP_API void bufmap_dump_cached_pages(int wanted);
 
 /** One process's view of a segment. Threads may share it, and a forked child inherits it. */
 typedef struct bufmap_segment bufmap_segment;

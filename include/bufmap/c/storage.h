@@ -36,7 +36,10 @@ typedef struct bufmap_storage {
    * file to sync it: BUFMAP_E_READ_FAILED, _OUT_OF_MEMORY, _BUSY, _PERMISSION unless errno is
    * EROFS, and any error with errno EMFILE or ENFILE. */
   int (*sync)(void* context);
-  uint64_t reserved[4]; /**< Zero, or as bufmap_storage_set_extensions() left them. */
+  /** Both NULL, or as bufmap_storage_set_extensions() left them. */
+  const struct bufmap_storage_extensions* extensions;
+  void* extensions_context;
+  uint64_t reserved[2]; /**< Must be zero. */
 } bufmap_storage;
 
 /** The most pages that the pool reads or writes in one call. */
@@ -66,7 +69,7 @@ typedef struct bufmap_storage_extensions {
   /** Stores `count` pages as the blocks from `first` on. */
   int (*write_pages)(void* context, const bufmap_tag* first, const void* const* pages,
                      uint32_t count);
-  /** Adds `count` blocks that read as zeros, without writing them, and reserves their space.
+  /** Adds `count` blocks that read as zeros, and reserves their space.
    * `first` is the block after the fork's last. A failure must leave the fork's size as it was. */
   int (*grow_fork)(void* context, const bufmap_tag* first, uint32_t count);
 
@@ -90,14 +93,30 @@ typedef struct bufmap_storage_extensions {
   uint64_t reserved[7]; /**< Must be zero. */
 } bufmap_storage_extensions;
 
-/** Records `extensions` in the storage's reserved words, or clears them if it is NULL. Set the
- * storage's other members first. `extensions` is not copied, and must outlive the storage's
+/** Records `extensions` and the present context in the storage, or clears them if it is NULL. Set
+ * the storage's other members first. `extensions` is not copied, and must outlive the storage's
  * clients. Fails with BUFMAP_E_BAD_OPTION if its `read` or `write` is not the storage's, if it has
  * only a part of a group of functions, or if its reserved words are not zero. */
 BUFMAP_API int bufmap_storage_set_extensions(bufmap_storage* storage,
                                              const bufmap_storage_extensions* extensions);
 
 #define BUFMAP_FILE_STORAGE_MAX_OPEN_FILES 65536
+#define BUFMAP_MAX_FILE_NAME 255 /**< bytes in a file's path within its directory */
+#define BUFMAP_MAX_FILE_DEPTH 8  /**< parts of that path */
+
+/** A host's own names for the files of a file storage. Clients call them concurrently, and every
+ * process of a directory must give the same names. Only `fork`'s first four fields count. */
+typedef struct bufmap_file_names {
+  void* context;
+  /** Stores the path of a segment's file, relative to the directory, and returns its length as
+   * snprintf() does. Without `segment_blocks` the segment is 0. Each gets a path of its own, with
+   * no "." or "..", other than FORMAT, FORMAT.new and STATE. A negative result, or a path past the
+   * limits, gives BUFMAP_E_BAD_NAME. */
+  int (*format)(void* context, const bufmap_tag* fork, uint32_t segment, char* path, size_t size);
+  /** The reverse, into zeroed results. Returns zero for a file that is no fork's. It may be lax: a
+   * file is left alone unless `format` gives its path back. */
+  int (*parse)(void* context, const char* path, bufmap_tag* fork, uint32_t* segment);
+} bufmap_file_names;
 
 /** NULL, or a zeroed struct, means the defaults. */
 typedef struct bufmap_file_storage_options {
@@ -109,10 +128,15 @@ typedef struct bufmap_file_storage_options {
   /** Nonzero to create and change nothing. A directory that may not be written is opened so in any
    * case. Every write and drop then fails with BUFMAP_E_READ_ONLY. */
   int32_t read_only;
-  uint64_t reserved[4]; /**< Must be zero. */
+  /** NULL for the library's names. The struct is copied, and its context must outlive the storage.
+   */
+  const bufmap_file_names* names;
+  /** The blocks in each file of a fork but its last, below 2^32; 0 means one file to a fork. */
+  uint64_t segment_blocks;
+  uint64_t reserved[2]; /**< Must be zero. */
 } bufmap_file_storage_options;
 
-/** Opens a directory with one file to a fork, and creates it (not its parents) if it is missing.
+/** Opens a directory of forks' files, and creates it (not its parents) if it is missing.
  * Threads may share the storage, and a forked child may use its parent's. One pool at a time may
  * have clients on a directory: another's attach fails with BUFMAP_E_IN_USE. See docs/storage.md. */
 BUFMAP_API int bufmap_file_storage_open(const char* directory, size_t page_size,

@@ -103,8 +103,9 @@ struct Locator {
   }
   BUFMAP_INLINE bool try_view(const Tag& tag, bufmap_page_view& view) const noexcept {
     BufferId buffer = 0;
-    const bool is_guessed = is_quick_and_small() ? guess_in_small_pool(tag, buffer)
-                                                 : is_quick() && guess_in_large_pool(tag, buffer);
+    const bool is_guessed = is_in(small_view_generation)
+                                ? guess_in_small_pool(tag, buffer)
+                                : is_in(view_generation) && guess_in_large_pool(tag, buffer);
     return is_guessed && try_view(buffer, tag, view);
   }
 
@@ -119,6 +120,8 @@ struct Locator {
   std::uint8_t most_usage;
   const Atomic<std::uint64_t>* block_stride;  // These two are in the pool's header.
   const Atomic<std::uint32_t>* active;
+  // A client's first view takes the slow way, which records that it has any.
+  std::uint64_t view_generation = ~std::uint64_t{0}, small_view_generation = ~std::uint64_t{0};
 };
 
 }  // namespace bufmap::detail::pool

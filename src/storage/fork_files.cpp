@@ -1,0 +1,349 @@
+// Reading, writing, growing and dropping the forks of a file storage.
+#include <bufmap/detail/table/hash.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "memory/mapping.hpp"
+#include "os/fork_watch.hpp"
+#include "storage/file_storage.hpp"
+
+namespace bufmap::detail {
+namespace {
+
+using FileAccess = FileCache::Access;
+
+constexpr std::size_t kMaxRun = BUFMAP_MAX_JOINED_PAGES;
+
+// The parts of one system call: the pages themselves, or `copy` if that is not null.
+struct Parts {
+  Parts(std::span<const void* const> pages, std::size_t page_size, std::byte* copy) noexcept
+      : count(copy != nullptr ? 1 : pages.size()) {
+    all[0] = {copy, pages.size() * page_size};
+    for (std::size_t i = 0; i < pages.size() && copy == nullptr; ++i) {
+      all[i] = {const_cast<void*>(pages[i]), page_size};
+    }
+  }
+  std::span<iovec> span() noexcept { return {all, count}; }
+
+  std::size_t count;
+  iovec all[kMaxRun];
+};
+
+}  // namespace
+
+ForkFiles::ForkFiles(Private<DataDirectory> directory, File state,
+                     const FileStorageOptions& options) noexcept
+    : directory_(std::move(directory)),
+      page_size_(directory_->options().page_size),
+      file_blocks_(options.segment_blocks != 0 ? options.segment_blocks : kWholeFork),
+      is_direct_(options.direct_io),
+      unsynced_(*directory_, std::move(state)),
+      cache_(*directory_, unsynced_, options.open_files, is_direct_ ? O_DIRECT : 0) {}
+
+// Calls `Status transfer(const Place&, pages)` for as many pages at a time as one call can move.
+template <class Transfer>
+Status ForkFiles::in_runs(Tag first, std::span<const void* const> pages,
+                          Transfer transfer) noexcept {
+  Status status = Status::ok;
+  while (!pages.empty() && status == Status::ok) {
+    const Place place = place_of(first);
+    const auto count = std::min<std::size_t>({pages.size(), kMaxRun, place.blocks});
+    status = transfer(place, pages.first(count));
+    first.block += static_cast<std::uint32_t>(count);
+    pages = pages.subspan(count);
+  }
+  return status;
+}
+
+Status ForkFiles::read(const Tag& tag, std::span<std::byte> page) noexcept {
+  const void* const one = page.data();
+  return read_run(place_of(tag), {&one, 1});
+}
+
+Status ForkFiles::read_pages(const Tag& first, std::span<void* const> pages) noexcept {
+  return in_runs(first, pages, [&](const Place& place, auto run) { return read_run(place, run); });
+}
+
+// open(2) forbids a fork during a direct read into private memory: the bytes could go to the child.
+// Such a read is repeated into shared memory.
+Status ForkFiles::read_run(const Place& place, std::span<const void* const> pages) noexcept {
+  const Result<OpenFile> use = cache_.open(place.file, FileAccess::read);
+  if (!use) {
+    return use.status() == Status::not_found ? Status::no_such_page : use.status();
+  }
+  const std::size_t bytes = pages.size() * page_size_;
+  const auto read_through = [&](std::byte* copy) {
+    const Result<std::size_t> read =
+        use->file().read_parts(Parts(pages, page_size_, copy).span(), place.offset);
+    if (!read || *read != bytes) {
+      return !read ? read.status() : *read == 0 ? Status::no_such_page : Status::short_read;
+    }
+    for (std::size_t i = 0; i < pages.size() && copy != nullptr; ++i) {
+      std::memcpy(const_cast<void*>(pages[i]), copy + i * page_size_, page_size_);
+    }
+    return Status::ok;
+  };
+  if (!is_direct_) {
+    return read_through(nullptr);
+  }
+  const ForkWatch watch;
+  Status status = Status::ok;
+  if (std::ranges::all_of(pages, [&](const void* page) { return can_transfer(page); })) {
+    status = read_through(nullptr);
+  } else {
+    const Private<std::byte> copy = allocate_for_direct_io(bytes, page_size_);
+    status = copy ? read_through(copy.get()) : Status::out_of_memory;
+  }
+  if (status != Status::ok || !watch.saw_fork()) {
+    return status;
+  }
+  const Result<Mapping> shared = map_anonymous(bytes, {.first_touch = true});
+  return shared ? read_through(shared->memory().data()) : Status::out_of_memory;
+}
+
+// The pool writes a lone page in place, while others may set hints in it. Under direct I/O that
+// would break the checksums of a file system that keeps any.
+Status ForkFiles::write(const Tag& tag, std::span<const std::byte> page) noexcept {
+  const void* const one = page.data();
+  return write_run(place_of(tag), {&one, 1}, /*copy=*/is_direct_);
+}
+
+Status ForkFiles::write_pages(const Tag& first, std::span<const void* const> pages) noexcept {
+  return in_runs(first, pages, [&](const Place& place, auto run) {
+    return write_run(place, run, !std::ranges::all_of(run, [&](const void* page) {
+                       return can_transfer(page);
+                     }));
+  });
+}
+
+Status ForkFiles::write_run(const Place& place, std::span<const void* const> pages,
+                            bool copy) noexcept {
+  Private<std::byte> copies{nullptr, nullptr};
+  if (copy && !(copies = allocate_for_direct_io(pages.size() * page_size_, page_size_))) {
+    return Status::out_of_memory;
+  }
+  for (std::size_t i = 0; i < pages.size() && copy; ++i) {
+    std::memcpy(copies.get() + i * page_size_, pages[i], page_size_);
+  }
+  const Result<OpenFile> use = open_to_write(place, pages.size(), FileAccess::create);
+  Status status = use ? use->record() : use.status();
+  if (status == Status::ok) {
+    status = use->file().write_parts(Parts(pages, page_size_, copies.get()).span(), place.offset);
+  }
+  return status == Status::ok ? use->record() : status;
+}
+
+// Before a segment is filled, whatever a crash has left of the next goes for good.
+Result<OpenFile> ForkFiles::open_to_write(const Place& place, std::uint64_t blocks,
+                                          FileAccess access) noexcept {
+  Result<OpenFile> use = cache_.open(place.file, access);
+  if (!use || blocks < place.blocks || use->size >= file_blocks_ * page_size_) {
+    return use;
+  }
+  FileId next = place.file;
+  ++next.block;
+  const Result<std::uint64_t> left = file_size(next);
+  Status status = left && *left != 0 ? remove(next) : unless_missing(left.status());
+  if (const Result<FileName> name = directory_->name_of(next); status == Status::ok && name) {
+    status = directory_->sync_name(name->text);
+  }
+  return status == Status::ok ? std::move(use) : status;
+}
+
+Status ForkFiles::grow_fork(const Tag& first, std::uint32_t count) noexcept {
+  if (first.block != 0 && place_of(first).offset == 0) {
+    if (const Result<std::uint32_t> blocks = size(first); !blocks || *blocks != first.block) {
+      return blocks ? Status::bad_range : blocks.status();
+    }
+  }
+  for (Tag next = first; count != 0;) {
+    const Place place = place_of(next);
+    const auto blocks = static_cast<std::uint32_t>(std::min<std::uint64_t>(count, place.blocks));
+    if (const Status status = grow_file(place, blocks); status != Status::ok) {
+      const SavedErrno saved;
+      if (next.block != first.block) {
+        static_cast<void>(truncate(first));
+      }
+      return status;
+    }
+    next.block += blocks;
+    count -= blocks;
+  }
+  return Status::ok;
+}
+
+// A buffered append reserves the space, and leaves it to the file system to lay the file out. It is
+// not recorded for the next sync, since the pool has the new pages dirty and will write them.
+Status ForkFiles::grow_file(const Place& place, std::uint64_t blocks) noexcept {
+  const std::uint64_t start = place.offset, end = start + blocks * page_size_;
+  const Result<OpenFile> use =
+      open_to_write(place, blocks, start == 0 ? FileAccess::create : FileAccess::write);
+  if (!use || use->size / page_size_ != start / page_size_) {
+    return use || use.status() == Status::not_found ? Status::bad_range : use.status();
+  }
+  const Status status = is_direct_ ? add_unwritten(place.file, *use, start, end)
+                                   : use->file().write_zeros(start, end - start);
+  if (status != Status::ok) {
+    const SavedErrno saved;
+    static_cast<void>(use->file().truncate(start));
+  }
+  return status;
+}
+
+// Under direct I/O an append would wait for the disk. So space is reserved past the end, an eighth
+// of the file at a time, and the end is moved into it. The margin is for the blocks that count as
+// the file's but hold its map.
+Status ForkFiles::add_unwritten(const FileId& id, const OpenFile& use, std::uint64_t start,
+                                std::uint64_t end) noexcept {
+  constexpr std::uint64_t kLeastAhead = 256 << 10, kMostAhead = 64 << 20;
+  const std::uint64_t ahead = std::clamp(end / 8, kLeastAhead, kMostAhead);
+  const std::uint64_t full = file_blocks_ * page_size_;
+  const File& file = use.file();
+  Status status = use.size > start ? file.truncate(start) : Status::ok;
+  if (status == Status::ok && (use.size > start || use.allocated < end + ahead / 8) &&
+      file.reserve(start, std::min(end + ahead, full) - start) != Status::ok &&
+      (status = file.reserve(start, end - start)) != Status::ok && errno == EOPNOTSUPP) {
+    const Result<FileName> name = directory_->name_of(id);
+    const Result<File> buffered =
+        name ? directory_->open_file(name->text, O_WRONLY) : name.status();
+    return buffered ? buffered->write_zeros(start, end - start) : buffered.status();
+  }
+  return status == Status::ok ? file.truncate(end) : status;
+}
+
+Result<std::uint64_t> ForkFiles::file_size(const FileId& id) const noexcept {
+  const Result<FileName> name = directory_->name_of(id);
+  const Result<FileInfo> info = name ? directory_->file().info(name->text) : name.status();
+  return info ? Result<std::uint64_t>(static_cast<std::uint64_t>(info->st_size)) : info.status();
+}
+
+// A torn last page, which a failed extension leaves, does not count. The next one overwrites it.
+// The search starts at the last segment that was full the last time, if that still is.
+Result<std::uint32_t> ForkFiles::size(const Tag& fork) noexcept {
+  FileId id = fork;
+  id.block = 0;
+  const std::uint64_t key = hash(id), own = key >> 32 << 32;
+  std::atomic<std::uint64_t>& last = last_segments_[key % std::size(last_segments_)];
+  const std::uint64_t hint = last.load(std::memory_order_relaxed) ^ own;
+  const auto first = static_cast<std::uint32_t>(hint >> 32 == 0 && hint != 0 ? hint - 1 : 0);
+  std::uint64_t blocks = 0;
+  for (bool is_guess = (id.block = first) != 0;; is_guess = false) {
+    const Result<std::uint64_t> bytes = file_size(id);
+    if (unless_missing(bytes.status()) != Status::ok) {
+      return bytes.status();
+    }
+    blocks = bytes ? *bytes / page_size_ : 0;
+    if (blocks >= file_blocks_ && file_blocks_ != kWholeFork) {
+      ++id.block;
+    } else if (is_guess) {
+      id.block = 0;
+    } else {
+      break;
+    }
+  }
+  if (id.block != hint && file_blocks_ != kWholeFork) {
+    last.store(own | id.block, std::memory_order_relaxed);
+  }
+  return static_cast<std::uint32_t>(std::min(id.block * file_blocks_ + blocks, kWholeFork - 1));
+}
+
+Status ForkFiles::drop(const Range& range) noexcept {
+  if (directory_->is_read_only()) {
+    return Status::read_only;
+  }
+  FileId id = range.fields().first;
+  id.block = 0;
+  switch (range.fields().scope) {
+    case BUFMAP_SCOPE_BLOCKS:
+      return truncate(range.fields().first);
+    case BUFMAP_SCOPE_FORK:
+      return remove_from(id);
+    case BUFMAP_SCOPE_RELATION:
+      return remove_relation(id);
+    case BUFMAP_SCOPE_DATABASE:
+      return remove_listed(range);
+    default:
+      return Status::bad_range;
+  }
+}
+
+Status ForkFiles::remove_listed(const Range& range) noexcept {
+  return directory_->for_each(
+      [&](const FileId& id, const char*) { return range.contains(id) ? remove(id) : Status::ok; });
+}
+
+Status ForkFiles::remove_relation(FileId id) noexcept {
+  Result<StateFile> state = directory_->lock();
+  if (!state) {
+    return state.status();
+  }
+  state->unlock();
+  const ForkSet& forks = state->header.forks;
+  if (!forks.is_whole()) {
+    return remove_listed(Range::relation(id));
+  }
+  Status status = Status::ok;
+  for (std::uint32_t i = 0; i < 64 + forks.count && status == Status::ok; ++i) {
+    id.fork = i < 64 ? static_cast<std::int32_t>(i) : forks.others[i - 64];
+    if ((i >= 64 || (forks.low >> i & 1) != 0) && directory_->name_of(id)) {
+      status = remove_from(id);
+    }
+  }
+  return status;
+}
+
+// It never makes a file longer.
+Status ForkFiles::truncate(const Tag& first) noexcept {
+  const Place place = place_of(first);
+  FileId next = place.file;
+  ++next.block;
+  Status status = file_blocks_ != kWholeFork ? remove_from(next) : Status::ok;
+  const Result<OpenFile> use =
+      status == Status::ok ? cache_.open(place.file, FileAccess::write) : status;
+  if (!use || (status = use->record()) != Status::ok) {
+    return use ? status : unless_missing(use.status());
+  }
+  status = use->size > place.offset ? use->file().truncate(place.offset) : Status::ok;
+  return status == Status::ok ? use->record() : status;
+}
+
+// From the last segment down, so that a failure leaves no gap.
+Status ForkFiles::remove_from(FileId first) noexcept {
+  FileId id = first;
+  Status status = Status::ok;
+  while (file_blocks_ != kWholeFork && status == Status::ok) {
+    ++id.block;
+    status = file_size(id).status();
+  }
+  id.block += file_blocks_ == kWholeFork ? 1 : 0;
+  for (status = unless_missing(status); status == Status::ok && id.block-- != first.block;) {
+    status = remove(id);
+  }
+  return status;
+}
+
+// A full disk may refuse the record, and must still let files go.
+Status ForkFiles::remove(const FileId& id) noexcept {
+  const Result<OpenFile> use = cache_.open(id, FileAccess::read);
+  const Result<FileName> name = directory_->name_of(id);
+  if (use.status() == Status::not_found || !name) {
+    return name.status();
+  }
+  static_cast<void>(unsynced_.record_name(id, name->text));
+  if (const Status status = directory_->remove(name->text); status != Status::ok) {
+    return status == Status::permission ? Status::read_only : status;
+  }
+  if (use) {
+    use->discard();
+    // Other processes' descriptors would keep the space. A file with another name is a backup's.
+    if (const Result<FileInfo> info = use->file().info(); info && info->st_nlink == 0) {
+      static_cast<void>(use->file().truncate(0));
+    }
+  }
+  return unsynced_.record_name(id, name->text) == Status::ok ? Status::ok
+                                                             : directory_->sync_name(name->text);
+}
+
+}  // namespace bufmap::detail
