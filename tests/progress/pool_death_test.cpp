@@ -145,6 +145,7 @@ struct Scene {
     if (detail::SharedPool::open(pool.memory())->control->io.syncs.is_syncing) {
       EXPECT_EQ(survivor.flush(), Status::ok);
     }
+    EXPECT_TRUE(survivor.open_stream());  // Closing it frees the orphans that may go.
     const Result<std::uint64_t> oldest = survivor.oldest_log_position();
     ASSERT_EQ(oldest.status(), Status::ok);
     for (std::uint32_t block = 0; block < disk.blocks.size(); ++block) {
