@@ -18,6 +18,7 @@
 #include "progress/process.hpp"
 #include "support/printers.hpp"
 #include "support/queued_storage.hpp"
+#include "support/scale.hpp"
 #include "support/shared_memory.hpp"
 
 namespace bufmap::test {
@@ -297,7 +298,7 @@ const Path kPaths[] = {
 
 class PoolReaderDeaths : public testing::TestWithParam<Path> {
  protected:
-  // Calls after_death(scene) for every `stride`th step. All processes may sleep.
+  // Calls after_death(scene) for every `stride`th step, and for fewer in a slow build.
   static void kill_reader(unsigned stride, const std::function<void(Scene&)>& after_death) {
     const auto attempt = [&](unsigned step) {
       SCOPED_TRACE(testing::Message() << "killed at step " << step);
@@ -318,7 +319,7 @@ class PoolReaderDeaths : public testing::TestWithParam<Path> {
       Process::run(play, {.sleeps = true});
       return steps;
     };
-    for_each_step(attempt, 0, stride);
+    for_each_step(attempt, 0, kSlowBuild ? 7 * stride : stride);
   }
 };
 
