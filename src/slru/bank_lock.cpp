@@ -1,6 +1,8 @@
 // How clients wait for a bank's lock. Its invariants are in the header.
 #include "slru/bank_lock.hpp"
 
+#include <bufmap/detail/os/fatal.hpp>
+
 #include <algorithm>
 #include <chrono>
 #include <optional>
