@@ -154,8 +154,9 @@ TEST(PoolLocksModel, EachWriterThatIsWokenHandsTheQueueOn) {
 // The holder of the buffer's next page may be waiting for them, as this one does.
 TEST(PoolLocksModel, NoWriterStaysQueuedBehindAnotherPage) {
   const auto scenario = [] {
-    World world(1, kCold, 3);
+    World world(2, kCold, 3);  // A miss that found no buffer would wake them by its reservation.
     bufmap_page pin = world.get(0, 0, LockMode::exclusive);
+    bufmap_page other = world.get(0, 2, LockMode::none);
     detail::Atomic<std::uint32_t> finished{0};
     const auto write = [&](unsigned index) {
       world.write(index, 0);
@@ -165,6 +166,7 @@ TEST(PoolLocksModel, NoWriterStaysQueuedBehindAnotherPage) {
     const auto replace = [&] {
       world.client(0).release(pin);
       static_cast<void>(world.client(0).get(tag_of(1), LockMode::exclusive, pin));
+      world.client(0).release(other);
       for (std::uint32_t seen = 0; (seen = finished.load(detail::relaxed)) != 2;) {
         detail::sleep_on(&finished, seen, detail::kNever);
       }

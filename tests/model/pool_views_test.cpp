@@ -19,10 +19,10 @@ std::uint32_t load_misplaced(World& world) {
   return misplaced[model::choose(static_cast<unsigned>(misplaced.size()))];
 }
 
-// The first client reads a page in place. It then turns its view into a lock, or for LockMode::none
+// A client reads a page in place. It then turns its view into a lock, or for LockMode::none
 // only checks it.
-void view_and_lock(World& world, std::uint32_t block, LockMode mode) {
-  detail::PoolClient& client = world.client(0);
+void view_and_lock(World& world, std::uint32_t block, LockMode mode, unsigned index = 0) {
+  detail::PoolClient& client = world.client(index);
   bufmap_page_view view{};
   if (client.view(tag_of(block), view) != Status::ok) {
     return;
@@ -45,7 +45,7 @@ void view_and_lock(World& world, std::uint32_t block, LockMode mode) {
   model::require(locked.block == block && seen.block == block && locked.value == seen.value,
                  "a view became a lock on a page that had changed");
   if (mode == LockMode::exclusive) {
-    world.change(0, pin);
+    world.change(index, pin);
   }
   client.release(pin);
 }
@@ -111,19 +111,29 @@ TEST(PoolViewsModel, AScanMissesNoPageThatMoves) {
   EXPECT_GT(moves, 0U);
 }
 
-// The get may stray onto the other page, whose writer must then be woken.
+// The hint names the same block of another relation. The get may stray onto that page, whose writer
+// must then be woken.
 TEST(PoolViewsModel, AWrongHintHarmsNeitherPage) {
   search_cold_and_hot([](std::uint32_t hot_after) {
+    constexpr Tag kWanted{1, 2, 4, 0, 0};
     World world(2, hot_after);
-    for (const std::uint32_t block : {0U, 0U, 1U}) {
-      world.read(0, block);
-    }
-    world.pool().hints.mend(Position(tag_of(1)), world.buffer_of(0), 0);
     const LockMode mode = choose_lock();
-    model::run({[&] { EXPECT_EQ(world.use(0, 1, mode), Status::ok); }, [&] { world.write(1, 0); }});
+    BufferId buffer = BUFMAP_NONE;
+    const auto get = [&] {
+      bufmap_page pin{};
+      ASSERT_EQ(world.client(0).get(kWanted, mode, pin), Status::ok);
+      EXPECT_EQ(world.client(0).tag(pin), kWanted);
+      buffer = pin.buffer;
+      world.client(0).release(pin);
+    };
+    get();
+    world.read(0, 0);
+    world.read(0, 0);
+    world.pool().hints.mend(Position(kWanted), world.buffer_of(0), 0);
+    model::run({get, [&] { world.write(1, 0); }});
     BufferId hint = BUFMAP_NONE;
-    EXPECT_TRUE(world.pool().hints.find(Position(tag_of(1)), hint));
-    EXPECT_EQ(hint, world.buffer_of(1));
+    EXPECT_TRUE(world.pool().hints.find(Position(kWanted), hint));
+    EXPECT_EQ(hint, buffer);
     world.expect_nothing_lost();
   });
 }
@@ -137,6 +147,55 @@ TEST(PoolViewsModel, AStaleHintLeadsNoGetToTheBuffersNextPage) {
     const bool writes = model::choose(2) == 1;
     model::run({[&] { writes ? world.write(0, 0) : world.read(0, 0); },
                 [&] { world.read(1, 1), world.read(1, 1); }});
+    world.expect_nothing_lost();
+  });
+}
+
+// One of the things that a client can do to a block.
+void do_any(World& world, unsigned index, std::uint32_t block, unsigned what) {
+  detail::PoolClient& client = world.client(index);
+  bufmap_page pin{};
+  if (what < 2) {
+    return world.read(index, block, what == 1);
+  }
+  if (what < 4) {
+    return what == 2 ? world.write(index, block)
+                     : static_cast<void>(world.use(index, block, LockMode::exclusive, true));
+  }
+  if (what == 4) {
+    return view_and_lock(world, block, LockMode::exclusive, index);
+  }
+  if (what == 5) {
+    const bool reads = client.get(tag_of(block), LockMode::shared, pin) == Status::ok;
+    const std::uint32_t earlier = reads ? world.latest.at(block) : 0;
+    client.release(pin);
+    EXPECT_EQ(client.flush(), Status::ok);
+    EXPECT_GE(world.disk.values.at(block), earlier);
+  } else if (client.get(tag_of(block), what == 6 ? LockMode::shared : LockMode::none, pin) ==
+                 Status::ok &&
+             (what == 6 ? client.try_upgrade(pin)
+                        : client.lock_for_cleanup(pin, detail::kNever) == Status::ok)) {
+    world.change(index, pin);
+    client.downgrade(pin);
+    world.check(pin);
+  }
+  client.release(pin);
+}
+
+// For what the scenarios above and in pool_locks_test.cpp leave out by having one subject each.
+TEST(PoolViewsModel, ThreeClientsThatDoAnythingLoseNoWriteAndNoWakeUp) {
+  model::check(model::seeded(4000).without_timeouts(), [] {
+    World world(1 + model::choose(4), model::choose(2) == 0 ? kCold : kHotAtOnce, 3, true);
+    for (std::uint32_t block = model::choose(4); block-- > 0;) {
+      world.read(0, block);
+    }
+    const auto act = [&](unsigned index) {
+      for (int i = 0; i < 3; ++i) {
+        const std::uint32_t block = model::choose(2) == 0 ? 0 : model::choose(3);
+        do_any(world, index, block, model::choose(8));
+      }
+    };
+    model::run({[&] { act(0); }, [&] { act(1); }, [&] { act(2); }});
     world.expect_nothing_lost();
   });
 }
