@@ -43,9 +43,6 @@ class PartitionedMap {
     }
 
    private:
-    // The partitioned table chooses by the low bits, and the high ones are the best.
-    static std::uint64_t folded(std::uint64_t hash) { return hash ^ hash >> 32; }
-
     Baseline table_;
   };
 
@@ -55,7 +52,12 @@ class PartitionedMap {
     return table ? Result<PartitionedMap>(PartitionedMap(*table)) : table.status();
   }
 
+  BUFMAP_INLINE void prefetch(std::uint64_t hash) const { table_.prefetch(folded(hash)); }
+
  private:
+  // The partitioned table chooses by the low bits, and the high ones are the best.
+  static std::uint64_t folded(std::uint64_t hash) { return hash ^ hash >> 32; }
+
   explicit PartitionedMap(const Baseline& table) : table_(table) {}
 
   // With a spare element for each partition, as in PostgreSQL, and one for each client.

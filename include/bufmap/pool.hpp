@@ -333,7 +333,7 @@ class BufferPool::Client {
   Result<Page> to_page(Status status, const bufmap_page& pin) noexcept;
 
   detail::Private<detail::PoolClient> core_;
-  const detail::pool::Locator* locator_;
+  detail::pool::Locator* locator_;
 };
 
 }  // namespace bufmap

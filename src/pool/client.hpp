@@ -102,6 +102,7 @@ class Client {
   BUFMAP_INLINE Status view(const Tag& tag, View& view) noexcept {
     return locator().try_view(tag, view) ? Status::ok : views_.look_up(tag, view);
   }
+  BUFMAP_INLINE Locator& locator() noexcept { return pins_.locator; }
   BUFMAP_INLINE const Locator& locator() const noexcept { return pins_.locator; }
   BUFMAP_INLINE Views<Design>& views() noexcept { return views_; }
   BUFMAP_INLINE const Views<Design>& views() const noexcept { return views_; }

@@ -24,9 +24,7 @@ class Placement {
   BufferId note_lookup(BufferId buffer, const Key& key) noexcept;
   BufferId claim_preferred(Key key) noexcept;
   // For a miss that evicts.
-  BUFMAP_INLINE void pause() noexcept {
-    locator_.predicts_from = locator_.hits->load(relaxed) + pause_;
-  }
+  BUFMAP_INLINE void pause() noexcept { locator_.pause_prediction(pause_); }
 
  private:
   BufferId try_move_home(BufferId buffer, const Key& key) noexcept;

@@ -24,6 +24,7 @@
 #include <bufmap/tag.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -172,6 +173,8 @@ class Replacement {
   static constexpr unsigned kMostAwaited = 16;  // The length to which rule 5 grows probation.
   static constexpr Tick kAwaitedTicks = 64;
   static constexpr unsigned kLookAhead = 8;      // In each queue, for the cleaner.
+  // A smaller pool keeps all but its pages in the processor's cache.
+  static constexpr std::size_t kFewestForeseen = 8192;
   static constexpr std::size_t kMostLanes = 16;  // That one miss tries.
 
   struct Control {
@@ -198,6 +201,7 @@ class Replacement {
   // The pool's size as a miss last saw it, and what follows from that.
   struct Size {
     std::size_t buffers, lanes, whole_lanes;
+    std::size_t lanes_foreseen;  // A miss in one of these first lanes fetches for the next misses.
   };
 
   // Where for_each_next_victim() goes on, and how many lanes it has seen during `tick`.
@@ -245,7 +249,8 @@ class Replacement {
     tuning_.refresh();
     if (const std::size_t buffers = static_cast<std::uint32_t>(pool.active());
         buffers != size_.buffers) [[unlikely]] {
-      size_ = {buffers, Lane::count_for(buffers), buffers / Lane::kBuffers};
+      const std::size_t whole = buffers / Lane::kBuffers;
+      size_ = {buffers, Lane::count_for(buffers), whole, buffers >= kFewestForeseen ? whole - 3 : 0};
     }
   }
 
@@ -312,10 +317,8 @@ class Replacement {
         return buffer;
       }
     }
-    if (index + 2 < size_.lanes) {  // For this client's next two misses.
-      const Lane* const next = &queues.lane + 1;
-      prefetch_for_read(&pool.descriptor(queues.buffer(Lane::kBuffers + next->front())));
-      next[1].prefetch();
+    if (index < size_.lanes_foreseen) {
+      foresee(pool, index);
     }
     if (ghost) {
       tuning_.adapt(ghost, index, size_.lanes);  // Rule 2.
@@ -331,6 +334,31 @@ class Replacement {
       queues.put_back(candidate);
     }
     return search(pool, index, try_evict, ahead);
+  }
+
+  // Each line that a miss needs is named by the one before: a lane, the descriptors at its two
+  // fronts, and their pages and mappings. So it asks for those three, two and one miss ahead.
+  template <class Pool>
+  [[gnu::noinline]] void foresee(const Pool& pool, std::size_t index) const noexcept {
+    lanes_[index + 3].prefetch();
+#pragma GCC unroll 2
+    for (const BufferId buffer : fronts_of(index + 2)) {
+      prefetch_for_write(&pool.descriptor(buffer));
+    }
+#pragma GCC unroll 2
+    for (const BufferId buffer : fronts_of(index + 1)) {
+      const Key key = pool.descriptor(buffer).key();
+      const std::uint64_t hash = pool.hash(key);
+      prefetch_for_write(&ghosts_of(hash));
+      pool.prefetch_victim(buffer, key, hash);
+    }
+  }
+  // For a whole lane.
+  BUFMAP_INLINE std::array<BufferId, 2> fronts_of(std::size_t index) const noexcept {
+    const Lane& lane = lanes_[index];
+    const std::size_t first = index * Lane::kBuffers;
+    return {static_cast<BufferId>(first + lane.front()),
+            static_cast<BufferId>(first + lowest_bit(lane.hand() | std::uint64_t{1} << 63))};
   }
 
   // The turn outlasts the client, so clients that miss only once also spread over the lanes.

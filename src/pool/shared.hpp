@@ -177,11 +177,18 @@ class Shared {
   BUFMAP_INLINE std::uint64_t hash(const Key& key) const noexcept {
     return detail::hash(key, salt_);
   }
+  // Asks for the lines that evicting the page and loading another will write.
+  BUFMAP_INLINE void prefetch_victim(BufferId buffer, const Key& key,
+                                     std::uint64_t key_hash) const noexcept {
+    prefetch_for_write(page(buffer));
+    prefetch_for_write(&hints.set_of(Position(key.tag())));
+    map.prefetch(key_hash);
+  }
   Locator locator(ClientRecord& record, std::uint8_t most_usage) const noexcept {
     constexpr std::uint64_t kNoGeneration = ~std::uint64_t{0};
     const ProcessState& process = process_state();
     const std::uint64_t quick = tsan::running() ? kNoGeneration : process.generation.load(relaxed);
-    return {.process = &process,
+    Locator made{.process = &process,
             .quick_generation = quick,
             .small_generation = predicts() ? kNoGeneration : quick,
             .hints = hints,
@@ -189,10 +196,13 @@ class Shared {
             .pages = pages,
             .page_size = config.page_size,
             .hits = &record.hits.word(),
-            .predicts_from = predicts() ? 0 : kEndlessPause,
             .most_usage = most_usage,
-            .block_stride = &header->block_stride,
-            .active = &header->active};
+            .shared_stride = &header->block_stride,
+            .shared_active = &header->active,
+            .buffers = config.buffers};
+    made.read_size();
+    made.pause_prediction(predicts() ? 0 : kEndlessPause);
+    return made;
   }
 
   // Whether recovery has found a death that it could not repair.

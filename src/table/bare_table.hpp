@@ -15,6 +15,11 @@ class BareTable : public Table {
   static Result<BareTable> create(Memory memory, const Config& config) noexcept;
   static Result<BareTable> open(Memory memory) noexcept;
 
+  // `hash` is a key's under the table's seed.
+  BUFMAP_INLINE void prefetch(std::uint64_t hash) const noexcept {
+    view_.bucket_at(hash).prefetch_for_writer();
+  }
+
  private:
   explicit BareTable(const TableView& view) noexcept : Table(view) {}
 };

@@ -33,6 +33,8 @@ class BarePool {
   }
   static std::uint64_t hash(const detail::Key& key) { return detail::hash(key, detail::salt(0)); }
 
+  static void prefetch_victim(BufferId, const detail::Key&, std::uint64_t) {}
+
   Replacement& client(unsigned index = 0) { return clients_[index]; }
   std::span<std::byte> area() const { return {replacement, Replacement::bytes(config.buffers)}; }
 

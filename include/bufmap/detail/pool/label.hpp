@@ -19,6 +19,7 @@ class Label {
   Key key() const noexcept {
     return {database_.load(relaxed), fork_.load(relaxed), block_.load(relaxed)};
   }
+  BUFMAP_INLINE std::uint32_t block() const noexcept { return block_.load(relaxed); }
   BUFMAP_INLINE bool holds(const Key& key) const noexcept {
     return block_.load(relaxed) == key.block && fork_.load(relaxed) == key.fork &&
            database_.load(relaxed) == key.database;

@@ -3,6 +3,7 @@
 //
 // A hint names the buffer. In a large pool the hint and the page are each a cache miss, so the
 // page's two preferred buffers are fetched meanwhile. src/pool/placement.hpp keeps pages in those.
+// While the first of them is usually right, as it is for runs of blocks, a hit goes straight there.
 //
 // The descriptor alone decides what a buffer holds, so a wrong guess costs only time.
 //
@@ -60,18 +61,43 @@ struct Locator {
   BUFMAP_INLINE bool guess_in_small_pool(const Tag& tag, BufferId& buffer) const noexcept {
     return hints.find(Position(tag), buffer);
   }
-  BUFMAP_INLINE bool guess_in_large_pool(const Tag& tag, BufferId& buffer) const noexcept {
+  BUFMAP_INLINE bool guess_in_large_pool(const Tag& tag, BufferId& buffer) noexcept {
     const Position position(tag);
-    if (!predicts()) {
+    const Homes homes(tag, block_stride, active);
+    if (const std::uint64_t now = hits->load(relaxed); now >= trusts_first_from) [[likely]] {
+      prefetch_for_read(page(homes.first));
+      if (label(homes.first).block() == tag.block) [[likely]] {
+        buffer = homes.first;
+        return true;
+      }
+      doubt_first(now);
+    } else if (now >= predicts_from) {
+      prefetch_for_read(page(homes.first));
+      prefetch_for_read(&label(homes.first));
+      prefetch_for_read(page(homes.second));
+      prefetch_for_read(&label(homes.second));
+    } else {
       return hints.find(position, buffer);
     }
-    // Damaged memory could name any buffer, and a prefetch of any address is harmless.
-    const Homes homes(tag, block_stride->load(relaxed), active->load(relaxed));
-    prefetch_for_read(page(homes.first));
-    prefetch_for_read(&label(homes.first));
-    prefetch_for_read(page(homes.second));
-    prefetch_for_read(&label(homes.second));
     return hints.find(position, buffer) && label(buffer).hits_to_move() == 0;
+  }
+  // Each failure of the first choice must be made up by a few hits. If they fall behind, the client
+  // fetches both choices for a while. The pool may also have changed its size.
+  BUFMAP_INLINE void doubt_first(std::uint64_t now) noexcept {
+    constexpr std::uint64_t kHitsPerFailure = 4, kSlack = 128, kDistrust = 8192;
+    doubts_end = (doubts_end > now ? doubts_end : now) + kHitsPerFailure;
+    if (doubts_end > now + kSlack) [[unlikely]] {
+      trusts_first_from = now + kDistrust;
+      read_size();
+    }
+  }
+  void read_size() noexcept {
+    const std::uint64_t count = shared_active->load(relaxed);
+    active = count < buffers ? count : buffers;  // Damaged memory could hold any number.
+    block_stride = shared_stride->load(relaxed);
+  }
+  void pause_prediction(std::uint64_t length) noexcept {
+    trusts_first_from = predicts_from = hits->load(relaxed) + length;
   }
 
   BUFMAP_INLINE void count_use(Label& used) const noexcept {
@@ -101,7 +127,7 @@ struct Locator {
     view = {version, buffer, 0};
     return true;
   }
-  BUFMAP_INLINE bool try_view(const Tag& tag, bufmap_page_view& view) const noexcept {
+  BUFMAP_INLINE bool try_view(const Tag& tag, bufmap_page_view& view) noexcept {
     BufferId buffer = 0;
     const bool is_guessed = is_in(small_view_generation)
                                 ? guess_in_small_pool(tag, buffer)
@@ -116,12 +142,16 @@ struct Locator {
   std::byte* pages;
   std::size_t page_size;
   Atomic<std::uint64_t>* hits;  // In the client's record.
-  std::uint64_t predicts_from;  // The count of hits at which a pause in predicting ends.
   std::uint8_t most_usage;
-  const Atomic<std::uint64_t>* block_stride;  // These two are in the pool's header.
-  const Atomic<std::uint32_t>* active;
   // A client's first view takes the slow way, which records that it has any.
   std::uint64_t view_generation = ~std::uint64_t{0}, small_view_generation = ~std::uint64_t{0};
+
+  // These three are counts of hits.
+  std::uint64_t predicts_from = 0, trusts_first_from = 0, doubts_end = 0;
+  std::uint64_t block_stride = 0, active = 0;  // Copies of the next two, in the pool's header.
+  const Atomic<std::uint64_t>* shared_stride;
+  const Atomic<std::uint32_t>* shared_active;
+  std::uint64_t buffers;
 };
 
 }  // namespace bufmap::detail::pool
