@@ -251,8 +251,8 @@ class BufferPool::Client {
     found.data_ = {locator_->page(found.buffer()), locator_->page_size};
     return found;
   }
-  /// Pins and locks the page of a view, if it is still as the view saw it. Otherwise it gives
-  /// Status::page_changed. It waits for readers, and never for a writer.
+  /// Pins and locks the page of a view, if it is still as the view saw it. It never waits:
+  /// it gives Status::page_changed if the page has changed, or if that would need a wait.
   BUFMAP_API Result<Page> upgrade(const View& view, LockMode mode) noexcept;
 
   /// Pins the page of each tag, unlocked, with their cache misses overlapped. After an error those

@@ -97,7 +97,11 @@ class Client {
   void set_log_position(const Pin& pin, std::uint64_t position) noexcept {
     pins_.set_log_position(pin, position);
   }
-  BUFMAP_INLINE void release(Pin& pin) noexcept { pins_.release(pin); }
+  BUFMAP_INLINE void release(Pin& pin) noexcept {
+    if (!pins_.try_release_quickly(pin)) [[unlikely]] {
+      release_slowly(pin);
+    }
+  }
 
   BUFMAP_INLINE Status view(const Tag& tag, View& view) noexcept {
     return locator().try_view(tag, view) ? Status::ok : views_.look_up(tag, view);
@@ -148,11 +152,12 @@ class Client {
   Status get_in_large_pool(const Tag& tag, Pin& pin) noexcept;
   template <LockMode kMode>
   Status get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept;
-  Status get_again(const Tag& tag, LockMode mode, Pin& pin) noexcept;
+  Status get_again(const Tag& tag, Pin& pin, LockMode mode) noexcept;
   Status try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   template <LockMode kMode, Contents kContents = Contents::wanted>
   Status fetch(const Tag& tag, Pin& pin) noexcept;
   Status get_mapped(BufferId buffer, const Tag& tag, LockMode mode, Pin& pin) noexcept;
+  [[gnu::noinline]] void release_slowly(Pin& pin) noexcept { pins_.release(pin); }
   void pin_hits(std::span<const Tag> tags, std::span<Pin> pins) noexcept;
 
   // Each part can call only those above it.
@@ -201,13 +206,13 @@ template <class Design>
 template <LockMode kMode>
 BUFMAP_INLINE Status Client<Design>::get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept {
   return pins_.template try_pin_quickly<kMode>(buffer, tag, pin) ? Status::ok
-                                                                 : get_again(tag, kMode, pin);
+                                                                 : get_again(tag, pin, kMode);
 }
 
 // For a get whose usual place was taken, or whose buffer did not admit it there.
 template <class Design>
-[[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, LockMode mode,
-                                                   Pin& pin) noexcept {
+[[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, Pin& pin,
+                                                   LockMode mode) noexcept {
   const BufferId buffer = pins_.back_out(pin);
   Status status = pins_.may_pin();
   if (status == Status::ok) {
@@ -299,7 +304,7 @@ Status Client<Design>::get_batch(std::span<const Tag> tags, std::span<Pin> pins)
     }
   }
   if (status != Status::ok) {
-    std::ranges::for_each(pins, [this](Pin& pin) { pins_.release(pin); });
+    std::ranges::for_each(pins, [this](Pin& pin) { release(pin); });
   }
   return status;
 }
@@ -342,7 +347,7 @@ Status Client<Design>::get_range(Tag first, std::span<Pin> pins) noexcept {
     status = get_batch({tags, count}, pins.subspan(done, count));
   }
   if (status != Status::ok) {
-    std::ranges::for_each(pins, [this](Pin& pin) { pins_.release(pin); });
+    std::ranges::for_each(pins, [this](Pin& pin) { release(pin); });
   }
   return status;
 }

@@ -20,7 +20,8 @@
 //   4. Every change of the word is a read-modify-write, so none ends a release sequence.
 //   5. The version is odd exactly while the buffer holds a whole page that nobody has locked
 //      exclusively. It advances before the page or the tag changes, and again afterwards.
-//   6. kWriter is a pin too. It is added only to an open buffer, or by the claimer of an empty one.
+//   6. kWriter is a pin too. Only a client that has another pin, or the claimer of an empty buffer,
+//      adds it to a buffer that is not open.
 //   7. A client sleeps only after it has set its flag. Whoever then changes what it waits for sees
 //      the flag, and changes the word's low half, which is the futex, before it wakes the sleeper.
 //   8. kReserved ends with the claim, if there is one.
@@ -52,6 +53,7 @@ inline constexpr Word kWriting = 1 << 12;  // For these two, see writes.hpp.
 inline constexpr Word kCopying = 1 << 8;
 inline constexpr Word kReadAhead = 1 << 15;  // For these two, see reads.hpp.
 inline constexpr Word kQueued = 1 << 16;
+inline constexpr Word kCounting = 1 << 17;  // The writer is counting the pins, for a cleanup lock.
 
 // A flag for each kind of sleeper, which is also its futex mask.
 inline constexpr Word kSleepers = 1 << 2;       // They wait for the word, and all are woken.
@@ -59,7 +61,7 @@ inline constexpr Word kWritersSleep = 1 << 13;  // They wait for the lock, and o
 inline constexpr Word kDrainers = 1 << 14;      // They wait for a pin or a reader to leave.
 
 // Three fields, each as its unit and its mask.
-inline constexpr Word kWakeup = 1 << 17;  // Counts wake-ups, and wraps.
+inline constexpr Word kWakeup = 1 << 18;  // Counts wake-ups, and wraps.
 inline constexpr Word kClaimerUnit = Word{1} << 26;
 inline constexpr Word kWriterUnit = Word{1} << 45;
 inline constexpr Word kWakeups = kClaimerUnit - kWakeup;
@@ -67,7 +69,7 @@ inline constexpr Word kClaimer = kWriterUnit - kClaimerUnit;  // Of kClaimed and
 inline constexpr Word kExclusion = ~(kWriterUnit - 1) | kWriter;
 
 // While one of these is set, the buffer takes no new pin, so its pins can only fall.
-inline constexpr Word kBarsPins = kReserved | kRetired;
+inline constexpr Word kBarsPins = kReserved | kRetired | kCounting;
 // What keeps a client from claiming a buffer, beside the pins that are not in the word.
 inline constexpr Word kInUse = kWriter | kClaimed | kWriting | kBarsPins;
 
@@ -81,7 +83,7 @@ struct Signature {
 
   std::uint32_t id;
   std::uint32_t seat;  // With one added for the shared lock.
-  Word claimer, writer;
+  Word claimer, writer, minus_writer = -writer;
 };
 
 inline constexpr unsigned kSeats = 4;
@@ -132,7 +134,7 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
 
   // Gives up kWriter. It leaves the version alone.
   BUFMAP_INLINE void end_exclusion(const Signature& self) noexcept {
-    wake_after_unlock(state_.fetch_sub(self.writer, release));
+    wake_after_unlock(state_.fetch_add(self.minus_writer, release));
   }
   // For the holder of the reservation lock. A claimer ends its own buffer's.
   void end_reservation() noexcept {

@@ -87,7 +87,7 @@ Status Dropper<Design>::drop_barred(const Range& range) noexcept {
 // Returns the page's buffer, closed, or BUFMAP_NONE if the pool does not have the page.
 template <class Design>
 Result<BufferId> Dropper<Design>::close_for_drop(const Tag& tag) noexcept {
-  for (Spin spin;;) {
+  for (;;) {
     Word seen = 0;
     const Result<BufferId> buffer = finder_.await_idle_page(tag, seen);
     if (!buffer || *buffer == BUFMAP_NONE) {
@@ -105,8 +105,7 @@ Result<BufferId> Dropper<Design>::close_for_drop(const Tag& tag) noexcept {
       descriptor.begin_change();
       return buffer;
     }
-    // A get that guessed wrongly pins the page for a few instructions.
-    if (is_same_page && !spin.pause()) {
+    if (is_same_page) {
       return Status::page_pinned;
     }
   }

@@ -1,12 +1,11 @@
 // Where a pin is recorded, and how another client finds it. The same word holds the shared lock.
 //
 // A pin names both its client and its buffer, so that a dead client's can be taken back:
-//   a seat     one of four words in the descriptor, which names the client. This is the usual
-//   place. a slot     one of sixteen words in the client's own line, which names the buffer, as a
-//   hazard
-//              pointer does. It is for a hot page, whose readers then write nothing shared, and for
-//              a page whose seats are all taken. A client also keeps the names of its other pins in
-//              slots, and nobody else heeds those.
+//   a seat     one of four words in the descriptor, which names the client: the usual place.
+//   a slot     one of sixteen words in the client's own line, which names the buffer, as a
+//              hazard pointer does. It is for a hot page, whose readers then write nothing
+//              shared, and for a page whose seats are all taken. A client also keeps the names
+//              of its other pins in slots, and nobody else heeds those.
 //   the lock   the name beside kWriter, for a client that got the page with its exclusive lock.
 //   the crowd  two counts in the descriptor, when neither a seat nor a slot is free. They name
 //              nobody, so they count as a hold: see client_record.hpp.
@@ -25,7 +24,7 @@
 //      while no other client has kWriter.
 //   2. Only a writer that found no reader in the slots clears kHot alone. Only a claimer that found
 //      no pin there clears both.
-//   3. A pin changes its place only from the lock to a seat or the crowd, which it fills first.
+//   3. A pin changes its place only from the lock to another, which it fills first.
 //
 // Reading the slots costs a line for each client. A page becomes hot after about as many reads in a
 // row, so that costs no more than those reads did.
@@ -52,11 +51,11 @@ inline constexpr Place kNowhere = 0, kInCrowd = 1, kFirstSeat = kSeats, kInSlot 
 BUFMAP_INLINE bool is_seat(Place place) noexcept { return (place & kFirstSeat) != 0; }
 
 // A pin's buffer, its lock and its ticket, as a bufmap_page has them. In a slot, the lowest bits of
-// the ticket are the pin's place, so no name there is zero. Under the exclusive lock they have
-// kInLock too, wherever the pin is.
+// the ticket are the pin's place, so no name there is zero. A slot that has kMarked too cannot be
+// released the quick way: it has a waiter, or an exclusive lock beside its pin.
 struct PinName {
   static constexpr int kLockShift = 32, kTicketShift = 40, kSerialShift = 45;
-  static constexpr std::uint64_t kAwaited = std::uint64_t{1} << 39;
+  static constexpr std::uint64_t kMarked = std::uint64_t{1} << 39;
 
   BUFMAP_INLINE static PinName of(std::uint64_t ticket, LockMode mode, BufferId buffer) noexcept {
     return {ticket + (static_cast<std::uint64_t>(mode) << kLockShift) +
@@ -67,10 +66,7 @@ struct PinName {
   }
   BufferId buffer() const noexcept { return static_cast<BufferId>(bits); }
   LockMode mode() const noexcept { return static_cast<LockMode>(bits >> kLockShift & 3); }
-  Place place() const noexcept {
-    const Place other = bits >> kTicketShift & (kInLock - 1);
-    return other == kNowhere && has(kInLock) ? kInLock : other;
-  }
+  Place place() const noexcept { return bits >> kTicketShift & (2 * kInLock - 1); }
   BUFMAP_INLINE bool has(Place bit) const noexcept { return (bits & ticket_of(0, bit)) != 0; }
 
   std::uint64_t bits;
@@ -147,8 +143,8 @@ class Holders {
     return !find_slot(clients_, [&](Slot& slot) {
       const auto has_left = [&](Word) {
         PinName name{HazardSlots::read(slot)};
-        while (stays(name) && (name.bits & PinName::kAwaited) == 0 &&
-               !slot.compare_exchange(name.bits, name.bits | PinName::kAwaited, acquire, acquire)) {
+        while (stays(name) && (name.bits & PinName::kMarked) == 0 &&
+               !slot.compare_exchange(name.bits, name.bits | PinName::kMarked, acquire, acquire)) {
         }
         return !stays(name);
       };

@@ -18,23 +18,22 @@
 namespace bufmap::detail::pool {
 
 // Calls `bool attempt(Word bars)` until it is true, which means that the caller need not wait. A
-// writer does not take a lock whose state has one of `bars`. Fails with timed_out or client_died.
+// writer does not take a lock whose state has one of `bars`. Unless
+// the caller has a pin, the page may leave meanwhile. Fails with timed_out or client_died.
 template <class Design, class Try>
 Status contend(Session<Design>& session, Descriptor& descriptor, const Key& key, LockMode mode,
-               Instant deadline, Try attempt) noexcept {
+               Instant deadline, bool has_pin, Try attempt) noexcept {
   constexpr unsigned kMostLosses = 16;
   const bool writes = mode == LockMode::exclusive;
   unsigned losses = 0;
   bool has_slept = false;
-  Word before = 0;
   const auto bars = [&] { return kWriter | (writes && losses < kMostLosses ? kStarving : 0); };
   const auto may_retry = [&](Word seen) {
     has_slept |= (seen & kWritersSleep) != 0;
-    return (seen & (kValid | bars())) == kValid || ((seen ^ before) & kValid) != 0 ||
-           !descriptor.holds(key);
+    return (seen & bars()) == 0 || (!has_pin && ((seen & kValid) == 0 || !descriptor.holds(key)));
   };
   const Status status = session.wait(deadline, [&](Instant until) {
-    for (; before = descriptor.state(), !attempt(bars()); ++losses) {
+    for (; !attempt(bars()); ++losses) {
       const bool starves = losses >= kMostLosses;
       if (starves) {
         descriptor.set(kStarving);

@@ -18,7 +18,7 @@ class Locks {
   Locks(Session<Design>& session, Pins<Design>& pins) noexcept : session_(session), pins_(pins) {}
 
   // Pins and locks the page in one step. It gives kLookAgain if the buffer does not admit that
-  // page, and with `yields` also if another writer has the lock.
+  // page. With `yields` it waits for no lock, and gives kLookAgain or timed_out instead.
   Status pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
                       bool yields = false) noexcept;
 
@@ -30,12 +30,13 @@ class Locks {
 
  private:
   template <class Try>
-  Status acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline,
+  Status acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline, bool has_pin,
                  Try attempt) noexcept;
   Attempt try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept;
   bool try_bar_readers(const Pin& pin, Word bars) noexcept;
   bool try_share(Pin& pin) noexcept;
   Status drain(BufferId buffer, const Holders& others, bool reads, Instant deadline) noexcept;
+  bool is_sole_pin(const Pin& pin) noexcept;
   Status await_sole_pin(const Pin& pin, Instant deadline) noexcept;
   Status become_cleanup_waiter(BufferId buffer) noexcept;
   Holders others(const Pin& pin) const noexcept {
@@ -52,7 +53,7 @@ class Locks {
 template <class Design>
 template <class Try>
 Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline,
-                              Try attempt) noexcept {
+                              bool has_pin, Try attempt) noexcept {
   if (attempt(deadline == kAtOnce ? kWriter : kWriter | kStarving)) [[likely]] {
     return Status::ok;
   }
@@ -60,7 +61,7 @@ Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode, In
     return Status::timed_out;
   }
   session_.record.lock_waits.add();
-  return contend(session_, pool_.descriptor(buffer), key, mode, deadline, attempt);
+  return contend(session_, pool_.descriptor(buffer), key, mode, deadline, has_pin, attempt);
 }
 
 template <class Design>
@@ -75,10 +76,10 @@ Status Locks<Design>::pin_and_lock(BufferId buffer, const Key& key, LockMode mod
   if (mode != LockMode::none && !yields && pool_.descriptor(buffer).holds(key)) {
     pins_.will_wait_for_lock(buffer);
   }
-  Status status = acquire(buffer, key, mode, kNever, attempt);
+  Status status = acquire(buffer, key, mode, kNever, false, attempt);
   if (status == Status::ok && last == Attempt::pinned && mode == LockMode::exclusive &&
-      (status = drain(buffer, {pool_.clients, pool_.descriptor(buffer), buffer}, false, kNever)) ==
-          Status::ok) {
+      (status = drain(buffer, {pool_.clients, pool_.descriptor(buffer), buffer}, false,
+                      yields ? kAtOnce : kNever)) == Status::ok) {
     pins_.keep(buffer, kInLock, mode, pin);
   }
   if (status != Status::ok || last == Attempt::full) {
@@ -104,11 +105,11 @@ Attempt Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bar
   return Attempt::gone;
 }
 
-// A claimer may have closed the buffer, and is then about to find the pin and open it again.
+// A claimer may have closed the buffer. It will find the pin, and open it again.
 template <class Design>
 bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  for (Word seen = descriptor.state(); (seen & (kValid | bars)) == kValid;) {
+  for (Word seen = descriptor.state(); (seen & bars) == 0;) {
     if (descriptor.replace(seen, seen + session_.self.writer)) {
       return true;
     }
@@ -167,9 +168,9 @@ Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadline) noexcept {
   }
   const Key key = pool_.descriptor(pin.buffer).key();
   if (mode == LockMode::shared) {
-    return acquire(pin.buffer, key, mode, deadline, [&](Word) { return try_share(pin); });
+    return acquire(pin.buffer, key, mode, deadline, true, [&](Word) { return try_share(pin); });
   }
-  Status status = acquire(pin.buffer, key, mode, deadline,
+  Status status = acquire(pin.buffer, key, mode, deadline, true,
                           [&](Word bars) { return try_bar_readers(pin, bars); });
   if (status == Status::ok &&
       (status = drain(pin.buffer, holders, false, deadline)) == Status::ok) {
@@ -201,13 +202,24 @@ template <class Design>
 Status Locks<Design>::lock_for_cleanup(Pin& pin, Instant deadline) noexcept {
   Status status = Status::ok;
   while (status == Status::ok &&
-         (status = lock(pin, LockMode::exclusive, deadline)) == Status::ok &&
-         !others(pin).await_pins(kAtOnce)) {
+         (status = lock(pin, LockMode::exclusive, deadline)) == Status::ok && !is_sole_pin(pin)) {
     pins_.change_lock(pin, LockMode::none);
     status = await_sole_pin(pin, deadline);
   }
   session_.record.cleanup_buffer.store(0, relaxed);
   return status;
+}
+
+// For the exclusive holder. New pins are barred meanwhile, or a client that takes one before it
+// releases another could be missed in both places.
+template <class Design>
+bool Locks<Design>::is_sole_pin(const Pin& pin) noexcept {
+  Descriptor& descriptor = pool_.descriptor(pin.buffer);
+  descriptor.set(kCounting);
+  fence_after_modify();  // Pairs with the fences in Descriptor::try_sit() and its kin.
+  const bool is_alone = others(pin).await_pins(kAtOnce);
+  descriptor.change(~kCounting);
+  return is_alone;
 }
 
 template <class Design>

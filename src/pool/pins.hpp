@@ -54,13 +54,13 @@ class Pins {
         locator.descriptors)[static_cast<std::uint32_t>(buffer)];
   }
 
-  // These two take the usual case and no other. `buffer` may have any page, and after a failure the
-  // caller calls back_out(), which returns it. The second needs only a Pin that is locked
-  // exclusively.
+  // These take the usual case and no other. `buffer` may have any page, and if that call fails the
+  // caller calls back_out(), which returns the buffer. The last two take any Pin.
   template <LockMode kMode>
   bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
   BufferId back_out(Pin& pin) noexcept;
   bool try_dirty_quickly(const Pin& pin) noexcept;
+  bool try_release_quickly(Pin& pin) noexcept;
 
   // Before any other pin is taken, one of these two must have made room for it.
   BUFMAP_INLINE Status may_pin(std::size_t count = 1) noexcept {
@@ -106,6 +106,9 @@ class Pins {
   static std::uint64_t crowd_counts(LockMode mode) noexcept {
     return kCrowdPin + (mode == LockMode::shared ? kCrowdReader : 0);
   }
+  static bool has_no_seat(const Descriptor& page) noexcept {
+    return page.seat(0) != 0 && page.seat(1) != 0 && page.seat(2) != 0 && page.seat(3) != 0;
+  }
   BUFMAP_INLINE std::uint32_t seat_word(LockMode mode) const noexcept {
     return self_.seat + (mode == LockMode::shared ? 1 : 0);
   }
@@ -143,7 +146,6 @@ class Pins {
   void keep_in_table(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
   static void begin_lock(Descriptor& descriptor, LockMode mode) noexcept;
   void end_lock(Descriptor& descriptor, LockMode mode, const PinRecord& record) noexcept;
-  void release_any(Pin& pin) noexcept;
 
   Session<Design>& session_;
   const std::span<Slot, kSlots> slots_ = slots_of(session_.pool.clients, session_.slot.index());
@@ -163,9 +165,9 @@ class Pins {
       PinName::ticket_of(1, kNowhere);  // As a constant it costs a register.
 };
 
-// A hint may be wrong, so the pin may stray onto another page. It is seldom wrong, and the tag must
-// be checked afterwards in any case, so it is not checked before. The name goes into `pin` as soon
-// as a place has been entered, for back_out().
+// A stray pin could make another page's drop fail, so the block is compared first, which a wrong
+// hint almost never passes. The name goes into `pin` as soon as a place has been entered, for
+// back_out().
 template <class Design>
 template <LockMode kMode>
 BUFMAP_INLINE bool Pins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag,
@@ -188,6 +190,9 @@ BUFMAP_INLINE bool Pins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag
   const auto stay_out = [&] {
     return set_name(pin, PinName::of(0, LockMode::none, buffer)), false;
   };
+  if (found.block() != tag.block) [[unlikely]] {
+    return stay_out();
+  }
   Word seen = found.state();
   if (kMode != LockMode::exclusive && (seen & kTested) == (kValid | kHot)) [[likely]] {
     const PinName name = name_as(in_slot_[kReads]);
@@ -216,10 +221,13 @@ BUFMAP_INLINE bool Pins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag
     PinName name{};
     if constexpr (Design::kNamesHolders) {
       const std::uint32_t reads = found.reads() + 1;
-      if (reads >= hot_after_ || !found.try_sit(usual_seat_, seat_word(kMode))) [[unlikely]] {
+      if (reads >= hot_after_) [[unlikely]] {
         return stay_out();
       }
       found.set_reads(reads);
+      if (!found.try_sit(usual_seat_, seat_word(kMode))) [[unlikely]] {
+        return stay_out();
+      }
       name = name_as(in_seat_[kReads]);
     } else {
       set_name(pin, name = next_name(buffer, enter_seat_or_crowd(found, kMode), kMode));
@@ -260,42 +268,44 @@ BUFMAP_INLINE bool Pins<Design>::try_dirty_quickly(const Pin& pin) noexcept {
 
 // An empty Pin has the name of an empty slot, and no place.
 template <class Design>
-BUFMAP_INLINE void Pins<Design>::release(Pin& pin) noexcept {
+BUFMAP_INLINE bool Pins<Design>::try_release_quickly(Pin& pin) noexcept {
   const PinName name = name_of(pin);
   Slot& slot = usual_slot(name.buffer());
-  if (!locator.is_quick() || slot.load(relaxed) != name.bits) [[unlikely]] {
-    return release_any(pin);
+  if (!locator.is_quick()) [[unlikely]] {
+    return false;
   }
-  const Place places = pin.opaque[0];
-  if ((places & kInLock) != 0) {
-    if ((places & (kInLock - 1)) != 0) [[unlikely]] {
-      return release_any(pin);
+  if ((pin.opaque[0] & kInSlot) != 0) {
+    // It checks the name too. It pairs with the acquire in HazardSlots::read().
+    if (std::uint64_t seen = name.bits; !slot.compare_exchange(seen, 0, detail::release, relaxed))
+        [[unlikely]] {
+      return false;
     }
-    Descriptor& held = descriptor(name.buffer());
+    pin = {};
+    return true;
+  }
+  const Place place = pin.opaque[0];
+  if (slot.load(relaxed) != name.bits) [[unlikely]] {
+    return false;
+  }
+  Descriptor& held = descriptor(name.buffer());
+  if ((place & kInLock) != 0) {
     pin = {};
     held.end_change();
     note_in_slot(slot, {});
     held.end_exclusion(self_);
-  } else if ((places & kInSlot) != 0) {
-    // It fails if a waiter has just marked the slot. It pairs with HazardSlots::read().
-    if (std::uint64_t seen = name.bits; !slot.compare_exchange(seen, 0, detail::release, relaxed))
-        [[unlikely]] {
-      return release_any(pin);
-    }
-    pin = {};
-  } else if (is_seat(places)) [[likely]] {
-    Descriptor& held = descriptor(name.buffer());
+  } else if (is_seat(place)) [[likely]] {
     pin = {};
     slot.store(0, relaxed);
-    held.set_seat(places % kSeats, 0);
+    held.set_seat(place % kSeats, 0);
     held.wake_drainers();
   } else {
-    release_any(pin);
+    return false;
   }
+  return true;
 }
 
 template <class Design>
-[[gnu::noinline]] void Pins<Design>::release_any(Pin& pin) noexcept {
+void Pins<Design>::release(Pin& pin) noexcept {
   if (pin.data != nullptr && !session_.is_inherited()) {
     const PinRecord record = find(pin);
     const LockMode mode = lock_mode(pin);
@@ -375,9 +385,7 @@ BUFMAP_INLINE Slot* Pins<Design>::choose_slot(BufferId buffer, Word seen, LockMo
   const Descriptor& found = descriptor(buffer);
   const bool is_popular = (seen & kHot) != 0 || found.reads() + 1 >= hot_after_;
   const bool heats = (seen & kWriter) == 0 && (is_popular || mode == LockMode::shared);
-  const bool is_full =
-      found.seat(0) != 0 && found.seat(1) != 0 && found.seat(2) != 0 && found.seat(3) != 0;
-  if (!Design::kNamesHolders || !(is_full || (is_popular && heats)) ||
+  if (!Design::kNamesHolders || !(has_no_seat(found) || (is_popular && heats)) ||
       (heats && hot_after_ == BufferPool::kNeverHot)) {
     return nullptr;
   }
@@ -483,7 +491,9 @@ template <class Design>
 BUFMAP_INLINE void Pins<Design>::begin_lock(Descriptor& descriptor, LockMode mode) noexcept {
   if (mode == LockMode::exclusive) {
     descriptor.set_reads(0);
-    descriptor.begin_change();
+    if (Descriptor::is_stable(descriptor.version())) {  // A loader's is not.
+      descriptor.begin_change();
+    }
     tsan::after_everyone(&descriptor);
   } else if (mode == LockMode::shared) {
     tsan::after_writers(&descriptor);
@@ -511,7 +521,7 @@ template <class Design>
 BUFMAP_INLINE PinRecord Pins<Design>::find(const Pin& pin) const noexcept {
   const PinName name = name_of(pin);
   const auto has_name = [&](const Slot& slot) {
-    return (slot.load(relaxed) & ~PinName::kAwaited) == name.bits;
+    return (slot.load(relaxed) & ~PinName::kMarked) == name.bits;
   };
   if (Slot& slot = usual_slot(name.buffer()); has_name(slot) && name.bits != 0) {
     return {name.place(), &slot};
@@ -535,7 +545,10 @@ void Pins<Design>::change_lock(Pin& pin, LockMode mode) noexcept {
   Descriptor& held = descriptor(pin.buffer);
   end_lock(held, old, record);
   Place place = record.place;
-  if (place == kInLock) {
+  if (place == kInLock && record.slot != nullptr && has_no_seat(held)) {
+    held.set(kSlotted);
+    place = kInSlot;
+  } else if (place == kInLock) {
     place = enter_seat_or_crowd(held, mode);
   } else if (place == kInCrowd) {
     held.add_to_crowd(crowd_counts(mode) - crowd_counts(old));
@@ -552,10 +565,10 @@ void Pins<Design>::change_lock(Pin& pin, LockMode mode) noexcept {
       session_.record.will_hold();
     }
   } else {
-    const Place places = place | (mode == LockMode::exclusive ? kInLock : 0);
-    const PinName name =
-        PinName::of(PinName::ticket_of(bits >> PinName::kSerialShift, places), mode, pin.buffer);
+    PinName name =
+        PinName::of(PinName::ticket_of(bits >> PinName::kSerialShift, place), mode, pin.buffer);
     set_name(pin, name);
+    name.bits |= mode == LockMode::exclusive ? PinName::kMarked : 0;
     place == kInSlot ? set_slot(*record.slot, name) : note_in_slot(*record.slot, name);
   }
   if (old == LockMode::exclusive) {

@@ -118,8 +118,14 @@ void Repair<Design>::undo_work() noexcept {
 template <class Design>
 void Repair<Design>::end_claim(BufferId buffer) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
+  // If the dead client closed a pinned page, its holder may be changing it, or may just have done
+  // so.
+  const std::uint64_t version = descriptor.version();
   const Word seen = descriptor.state();
-  if ((seen & kValid) != 0 || Descriptor::is_stable(descriptor.version())) {
+  const bool has_other_writer =
+      (seen & (kWriter | kQueued)) == kWriter && (seen & kExclusion) != dead_.writer;
+  if ((seen & kValid) != 0 || Descriptor::is_stable(version) || has_other_writer ||
+      descriptor.version() != version) {
     return descriptor.end_claim(~Word{0}, kValid);
   }
   // A tag that is half written is not mapped to this buffer.

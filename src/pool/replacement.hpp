@@ -172,7 +172,7 @@ class Replacement {
  private:
   static constexpr unsigned kMostAwaited = 16;  // The length to which rule 5 grows probation.
   static constexpr Tick kAwaitedTicks = 64;
-  static constexpr unsigned kLookAhead = 8;      // In each queue, for the cleaner.
+  static constexpr unsigned kLookAhead = 8;  // In each queue, for the cleaner.
   // A smaller pool keeps all but its pages in the processor's cache.
   static constexpr std::size_t kFewestForeseen = 8192;
   static constexpr std::size_t kMostLanes = 16;  // That one miss tries.
@@ -250,7 +250,8 @@ class Replacement {
     if (const std::size_t buffers = static_cast<std::uint32_t>(pool.active());
         buffers != size_.buffers) [[unlikely]] {
       const std::size_t whole = buffers / Lane::kBuffers;
-      size_ = {buffers, Lane::count_for(buffers), whole, buffers >= kFewestForeseen ? whole - 3 : 0};
+      size_ = {buffers, Lane::count_for(buffers), whole,
+               buffers >= kFewestForeseen ? whole - 3 : 0};
     }
   }
 

@@ -189,17 +189,17 @@ class Shared {
     const ProcessState& process = process_state();
     const std::uint64_t quick = tsan::running() ? kNoGeneration : process.generation.load(relaxed);
     Locator made{.process = &process,
-            .quick_generation = quick,
-            .small_generation = predicts() ? kNoGeneration : quick,
-            .hints = hints,
-            .descriptors = reinterpret_cast<std::byte*>(descriptors),
-            .pages = pages,
-            .page_size = config.page_size,
-            .hits = &record.hits.word(),
-            .most_usage = most_usage,
-            .shared_stride = &header->block_stride,
-            .shared_active = &header->active,
-            .buffers = config.buffers};
+                 .quick_generation = quick,
+                 .small_generation = predicts() ? kNoGeneration : quick,
+                 .hints = hints,
+                 .descriptors = reinterpret_cast<std::byte*>(descriptors),
+                 .pages = pages,
+                 .page_size = config.page_size,
+                 .hits = &record.hits.word(),
+                 .most_usage = most_usage,
+                 .shared_stride = &header->block_stride,
+                 .shared_active = &header->active,
+                 .buffers = config.buffers};
     made.read_size();
     made.pause_prediction(predicts() ? 0 : kEndlessPause);
     return made;

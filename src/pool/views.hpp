@@ -80,8 +80,7 @@ template <class Design>
                                                           : Status::not_cached;
 }
 
-// It never waits for a writer, since that one will change the version. So clients may upgrade the
-// views of several pages in any order.
+// It never waits, so clients may upgrade the views of several pages in any order.
 template <class Design>
 Status Views<Design>::upgrade(const View& view, LockMode mode, Pin& pin) noexcept {
   if (const Status status = is_sound(view) ? pins_.may_pin() : Status::not_cached;
@@ -95,7 +94,7 @@ Status Views<Design>::upgrade(const View& view, LockMode mode, Pin& pin) noexcep
   }
   if (const Status status = locks_.pin_and_lock(view.buffer, key, mode, pin, true);
       status != Status::ok) {
-    return status == kLookAgain ? Status::page_changed : status;
+    return status == kLookAgain || status == Status::timed_out ? Status::page_changed : status;
   }
   if (descriptor.version() != view.version + (mode == LockMode::exclusive ? 1 : 0)) {
     pins_.release(pin);

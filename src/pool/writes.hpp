@@ -121,7 +121,8 @@ Result<bool> Writer<Design>::await_begin_write(ListedPage& page) noexcept {
       return begun || !descriptor.is_open_with(key, now) ||
              (now & (kDirty | kClaimed | kWriting)) != kDirty;
     };
-    if (const Status status = contend(session_, descriptor, key, LockMode::shared, kNever, attempt);
+    if (const Status status =
+            contend(session_, descriptor, key, LockMode::shared, kNever, false, attempt);
         status != Status::ok) {
       return status;
     }

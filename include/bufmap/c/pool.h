@@ -159,7 +159,8 @@ BUFMAP_API int bufmap_page_view_check(const bufmap_pool_client* client,
                                       const bufmap_page_view* view);
 
 /** Pins the page of a view and locks it in the mode `lock`, if it is still as the view saw it.
- * Otherwise it returns BUFMAP_E_PAGE_CHANGED. It waits for readers, and never for a writer. */
+ * It never waits: it returns BUFMAP_E_PAGE_CHANGED if the page has changed, or if that would need a
+ * wait. */
 BUFMAP_API int bufmap_page_view_lock(bufmap_pool_client* client, const bufmap_page_view* view,
                                      int lock, bufmap_page* page);
 
