@@ -12,6 +12,7 @@
 #include <bufmap/storage.hpp>
 #include <bufmap/tag.hpp>
 
+#include <atomic>
 #include <chrono>
 #include <concepts>
 #include <cstddef>
@@ -202,22 +203,27 @@ class BufferPool::View {
   requires std::is_trivially_copyable_v<T> T load(std::size_t offset)
   const noexcept {
     T value{};
-    if (sizeof value <= data_.size() && offset <= data_.size() - sizeof value) [[likely]] {
+    const auto fits = [&](std::size_t size) {
+      return sizeof value <= size && offset <= size - sizeof value;
+    };
+    if ((__builtin_constant_p(offset) && fits(sizeof kNoPage)) || fits(data_.size())) [[likely]] {
       bufmap_page_peek(&value, data_.data() + offset, sizeof value);
     }
     return value;
   }
   /// Whether all that was read so far came from the page as it was when the view was taken.
-  bool is_current() const noexcept {
-    return label_ != nullptr && detail::pool::is_current(*label_, view_.version);
-  }
+  bool is_current() const noexcept { return label_->is_unchanged(view_.version); }
 
  private:
   friend Client;
 
-  detail::pool::Label* label_ = nullptr;
-  std::span<const std::byte> data_;
-  bufmap_page_view view_{};
+  // An empty view has these, so that reading and checking need no test for one. No page is smaller.
+  static constexpr detail::pool::Label kNoLabel{};
+  static constexpr std::byte kNoPage[512]{};
+
+  const detail::pool::Label* label_ = &kNoLabel;
+  std::span<const std::byte> data_{kNoPage, 0};
+  bufmap_page_view view_{1, 0, 0};
 };
 
 /// An attachment to a pool. One thread uses it at a time, in the process that attached. Moving it
@@ -239,16 +245,19 @@ class BufferPool::Client {
   /// Begins an optimistic read. It never waits: it gives Status::not_cached, or
   /// Status::page_changed while a writer has the page, and the caller then uses get_shared().
   BUFMAP_INLINE Result<View> view(const Tag& tag) noexcept {
+    detail::pool::Locator& locator = *locator_;
     View found;
-    if (!locator_->try_view(tag, found.view_)) [[unlikely]] {
+    if (!locator.try_view(tag, found.view_)) [[unlikely]] {
+      std::atomic_signal_fence(
+          std::memory_order_seq_cst);  // So the usual way keeps no tag for this.
       const detail::Key key = detail::Key::load(tag);
       found.view_ = look_up_view(key.database, key.fork, key.block);
       if (found.buffer() < 0) {
         return Status{found.buffer()};
       }
     }
-    found.label_ = &locator_->label(found.buffer());
-    found.data_ = {locator_->page(found.buffer()), locator_->page_size};
+    found.label_ = &locator.label(found.buffer());
+    found.data_ = {locator.page(found.buffer()), locator.page_size};
     return found;
   }
   /// Pins and locks the page of a view, if it is still as the view saw it. It never waits:

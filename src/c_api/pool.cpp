@@ -202,7 +202,7 @@ int bufmap_page_view_check(const bufmap_pool_client* client, const bufmap_page_v
   if (!client->core.views().is_sound(*view)) {
     return BUFMAP_E_NOT_CACHED;
   }
-  return pool::is_current(client->core.locator().label(view->buffer), view->version)
+  return client->core.locator().label(view->buffer).is_unchanged(view->version)
              ? BUFMAP_OK
              : BUFMAP_E_PAGE_CHANGED;
 }

@@ -181,7 +181,6 @@ BUFMAP_INLINE bool Pins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag
     will_wait_for_lock(buffer);
   }
   pin.data = locator.page(buffer);
-  prefetch_for_read(pin.data);  // Its header's miss overlaps the descriptor's.
   const auto name_as = [&](std::uint64_t& kind) {
     const PinName name{(kind += serial_step_) + static_cast<std::uint32_t>(buffer)};
     set_name(pin, name);

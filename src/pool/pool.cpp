@@ -166,8 +166,8 @@ void BufferPool::Page::unpin() noexcept {
 }
 
 Status BufferPool::View::read(std::size_t offset, std::span<std::byte> bytes) const noexcept {
-  return label_ != nullptr ? detail::pool::read_view(*label_, view_.version, data_, offset, bytes)
-                           : Status::not_cached;
+  return !data_.empty() ? detail::pool::read_view(*label_, view_.version, data_, offset, bytes)
+                        : Status::not_cached;
 }
 
 BUFMAP_INLINE Result<BufferPool::Page> BufferPool::Client::to_page(Status status,

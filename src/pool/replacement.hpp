@@ -369,8 +369,10 @@ class Replacement {
     unsigned size = Lane::kBuffers;
     if (index == 0 || index >= size_.whole_lanes) [[unlikely]] {
       index = (index != 0 ? index : hash >> 32) % size_.lanes;
-      // A short last lane takes its turn in proportion to its size.
-      index = (hash >> 32) % Lane::kBuffers < Lane::size_of(index, size_.buffers) ? index : 0;
+      // A short last lane takes its turn in proportion to its size, and at even intervals. A page
+      // that outstayed the others by chance would leave a ghost that argues for more probation.
+      size = Lane::size_of(index, size_.buffers);
+      index = tuning_.now() * size % Lane::kBuffers < size ? index : 0;
       size = Lane::size_of(index, size_.buffers);
     }
     record_->lane.store(static_cast<std::uint32_t>(index + 1), relaxed);

@@ -15,7 +15,7 @@ namespace bufmap::detail::pool {
 using View = bufmap_page_view;
 
 // Copies bytes of the page at `page`, and zeroes them unless its label still has `version`.
-inline Status read_view(Label& label, std::uint64_t version, std::span<const std::byte> page,
+inline Status read_view(const Label& label, std::uint64_t version, std::span<const std::byte> page,
                         std::size_t offset, std::span<std::byte> bytes) noexcept {
   if (offset > page.size() || bytes.size() > page.size() - offset) [[unlikely]] {
     return Status::bad_range;
@@ -26,7 +26,7 @@ inline Status read_view(Label& label, std::uint64_t version, std::span<const std
   } else {
     std::memcpy(bytes.data(), page.data() + offset, bytes.size());
   }
-  if (!is_current(label, version)) [[unlikely]] {
+  if (!label.is_unchanged(version)) [[unlikely]] {
     std::ranges::fill(bytes, std::byte{0});
     return Status::page_changed;
   }
@@ -74,6 +74,7 @@ template <class Design>
   }
   buffer = placement_.note_lookup(buffer, key);
   if (pins_.locator.try_view(buffer, tag, view)) {
+    tsan::after_writers(&pool_.descriptor(buffer));  // Under ThreadSanitizer every view comes here.
     return Status::ok;
   }
   return (pool_.descriptor(buffer).state() & kValid) != 0 ? Status::page_changed

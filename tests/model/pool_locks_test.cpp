@@ -116,6 +116,24 @@ TEST(PoolLocksModel, ACleanupLockOutwaitsAPinInEachPlace) {
   });
 }
 
+// As when a scan hands a tuple on: the page is pinned throughout, though by neither pin alone.
+TEST(PoolLocksModel, ACleanupLockOutwaitsPinsThatOverlap) {
+  search(
+      [] {
+        World world(1, kLukewarm);
+        bufmap_page first = pin_in(world, choose_place(), LockMode::none);
+        const auto hand_on = [&] {
+          bufmap_page second = world.get(0, 0, LockMode::none);
+          world.client(0).release(first);
+          world.check(second);
+          world.client(0).release(second);
+        };
+        model::run({hand_on, [&] { world.clean_up(1, 0); }});
+        world.expect_nothing_lost();
+      },
+      2);
+}
+
 // The evictor may close the buffer before it finds the pin, or the hint that the holder has left.
 TEST(PoolLocksModel, AnEvictorReopensForAPinInEachPlaceOrAHint) {
   search([] {
@@ -135,6 +153,20 @@ TEST(PoolLocksModel, AnEvictorReopensForAPinInEachPlaceOrAHint) {
       world.client(0).release(pin);
     };
     model::run({hold, [&] { world.read(1, 1); }});
+    world.expect_nothing_lost();
+  });
+}
+
+TEST(PoolLocksModel, AnEvictorThatLooksForPinsFailsNoTryOfTheOnlyHolder) {
+  search([] {
+    World world(1, kLukewarm);
+    bufmap_page pin = pin_in(world, choose_place(), LockMode::shared);
+    const auto upgrade = [&] {
+      ASSERT_TRUE(world.client(0).try_upgrade(pin));
+      world.change(0, pin);
+      world.client(0).release(pin);
+    };
+    model::run({upgrade, [&] { world.read(1, 1); }});
     world.expect_nothing_lost();
   });
 }

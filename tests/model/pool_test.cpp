@@ -110,7 +110,7 @@ TEST(PoolModel, AViewThatIsStillCurrentSawNoPartOfAWrite) {
           if (bufmap_page_view view{}; world.client(1).view(tag_of(0), view) == Status::ok) {
             const bool whole = words[0].load(detail::relaxed) == words[1].load(detail::relaxed);
             model::require(
-                whole || !is_current(world.client(1).locator().label(view.buffer), view.version),
+                whole || !world.client(1).locator().label(view.buffer).is_unchanged(view.version),
                 "a torn read");
           }
         };

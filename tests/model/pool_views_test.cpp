@@ -30,7 +30,7 @@ void view_and_lock(World& world, std::uint32_t block, LockMode mode, unsigned in
   const Contents seen = *reinterpret_cast<const Contents*>(world.pool().page(view.buffer));
   if (mode == LockMode::none) {
     model::require(
-        seen.block == block || !is_current(client.locator().label(view.buffer), view.version),
+        seen.block == block || !client.locator().label(view.buffer).is_unchanged(view.version),
         "a view showed another page");
     return;
   }
@@ -79,6 +79,18 @@ TEST(PoolViewsModel, AViewEndsWithAnEviction) {
     model::run(
         {[&] { view_and_lock(world, 0, mode); }, [&] { world.read(1, 1), world.write(1, 0); }});
     world.expect_nothing_lost();
+  });
+}
+
+TEST(PoolViewsModel, NoViewBeginsWhileALoaderHasTheExclusiveLock) {
+  search([] {
+    World world(1, kCold);
+    const auto view = [&] {
+      if (bufmap_page_view taken{}; world.client(0).view(tag_of(0), taken) == Status::ok) {
+        model::require(world.latest[0] == 1, "a view began ahead of the loader's change");
+      }
+    };
+    model::run({view, [&] { world.write(1, 0); }});
   });
 }
 

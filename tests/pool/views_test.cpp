@@ -40,6 +40,19 @@ TEST_F(PoolViews, ALoadReadsInPlaceAndGivesZerosOutsideThePage) {
   EXPECT_TRUE(View().data().empty());
 }
 
+TEST_F(PoolViews, NoneBeginsUnderTheLockThatAPageWasLoadedWith) {
+  const std::function<Result<Page>()> loads[] = {[&] { return client.get_exclusive(block(0)); },
+                                                 [&] { return client.get_zeroed(block(1)); },
+                                                 [&] { return client.extend(block(0)); }};
+  for (const auto& load : loads) {
+    Page page = *load();
+    const Tag tag = page.tag();
+    EXPECT_EQ(client.view(tag).status(), Status::page_changed) << tag.block;
+    page.release();
+    EXPECT_TRUE(client.view(tag)->is_current());
+  }
+}
+
 TEST_F(PoolViews, AnUpgradeTakesEachModeAndOnlyTheExclusiveOneEndsTheView) {
   const View view = view_of(block(0), 7);
   PoolClient other = attach();

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <bufmap/detail/os/atomic.hpp>
-#include <bufmap/detail/sync/annotations.hpp>
 #include <bufmap/detail/table/hash.hpp>
 
 #include <cstddef>
@@ -82,14 +81,5 @@ class Label {
   Atomic<std::uint16_t> reads_;
   Atomic<std::uint8_t> usage_, hits_to_move_;
 };
-
-// The check that ends an optimistic read.
-BUFMAP_INLINE bool is_current(Label& label, std::uint64_t version) noexcept {
-  if (!label.is_unchanged(version)) [[unlikely]] {
-    return false;
-  }
-  tsan::after_writers(&label);
-  return true;
-}
 
 }  // namespace bufmap::detail::pool

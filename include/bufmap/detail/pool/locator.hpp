@@ -77,9 +77,17 @@ struct Locator {
       prefetch_for_read(page(homes.second));
       prefetch_for_read(&label(homes.second));
     } else {
-      return hints.find(position, buffer);
+      return hint_and_fetch(position, buffer);
     }
-    return hints.find(position, buffer) && label(buffer).hits_to_move() == 0;
+    return hint_and_fetch(position, buffer) && label(buffer).hits_to_move() == 0;
+  }
+  // The page's cache miss overlaps the descriptor's.
+  BUFMAP_INLINE bool hint_and_fetch(Position position, BufferId& buffer) const noexcept {
+    const bool is_found = hints.find(position, buffer);
+    if (is_found) [[likely]] {
+      prefetch_for_read(page(buffer));
+    }
+    return is_found;
   }
   // Each failure of the first choice must be made up by a few hits. If they fall behind, the client
   // fetches both choices for a while. The pool may also have changed its size.
