@@ -47,7 +47,7 @@ ssize_t transfer(One one, Many many, int fd, std::span<iovec> parts, std::uint64
 int stat_without_times(int at, const char* name, struct stat* info, int flags) noexcept {
 #ifdef STATX_INO
   constexpr unsigned kWanted = STATX_INO | STATX_NLINK | STATX_SIZE | STATX_BLOCKS;
-  if (struct statx found; statx(at, name, flags, kWanted, &found) == 0) {
+  if (struct statx found{}; syscall(SYS_statx, at, name, flags, kWanted, &found) == 0) {
     info->st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
     info->st_ino = found.stx_ino;
     info->st_nlink = found.stx_nlink;

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <string_view>
@@ -66,7 +67,8 @@ Status for_each_parent(const char* name, Visit visit) {
 bool is_data_name(std::string_view name) {
   std::size_t depth = 0;
   for (std::size_t start = 0, end = 0; end != name.npos; start = end + 1, ++depth) {
-    const std::string_view part = name.substr(start, (end = name.find('/', start)) - start);
+    end = name.find('/', start);
+    const std::string_view part(name.data() + start, std::min(end, name.size()) - start);
     if (part.empty() || part == "." || part == "..") {
       return false;
     }
