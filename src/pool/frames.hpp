@@ -47,9 +47,9 @@ BUFMAP_INLINE bool Frames<Design>::try_close(BufferId buffer, Word seen, Word ob
         return false;
       }
     }
-  // The state is read last, since a holder may have set a hint and left.
+  // The state is read last, since a holder may have set a hint and left, or be leaving its lock.
   if ((seen & kValid) != 0 && (is_pinned(pool_.clients, descriptor, buffer, seen) ||
-                               (descriptor.state() & obstacles) != 0)) [[unlikely]] {
+                               (descriptor.state() & (obstacles | kWriter)) != 0)) [[unlikely]] {
     descriptor.give_up_claim();
     return false;
   }

@@ -66,7 +66,7 @@ struct Locator {
     const Homes homes(tag, block_stride, active);
     if (const std::uint64_t now = hits->load(relaxed); now >= trusts_first_from) [[likely]] {
       prefetch_for_read(page(homes.first));
-      if (label(homes.first).block() == tag.block) [[likely]] {
+      if (label(homes.first).holds(tag)) [[likely]] {
         buffer = homes.first;
         return true;
       }
