@@ -28,8 +28,10 @@ struct alignas(32) BufferIo {
     awaited_sync.store(0, release);
   }
 
-  // A buffer with kQueued has no page to write. This then has the process_id() of its reader, or
-  // zero if that one's storage cannot say when a dead process's reads have ended.
+  // A buffer with kQueued has no page to write. Until its read has ended, this then has its
+  // reader's process_id(), or kAnyReader if that one's storage cannot say when a dead process's
+  // reads end.
+  static constexpr std::uint64_t kAnyReader = ~std::uint64_t{0};
   Atomic<std::uint64_t>& reader() noexcept { return oldest_in_write; }
 
   Atomic<std::uint64_t> newest;        // The log position of the last change.

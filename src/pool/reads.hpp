@@ -99,7 +99,7 @@ bool Reads<Design>::try_reserve(std::uint32_t most) noexcept {
 template <class Design>
 bool Reads<Design>::try_queue(const JoinedRead& read, std::uint32_t reserved) noexcept {
   const UsableExtensions& storage = session_.storage.extensions();
-  const std::uint64_t reader = storage.has_queue != nullptr ? process_id() : 0;
+  const std::uint64_t reader = storage.has_queue != nullptr ? process_id() : BufferIo::kAnyReader;
   for (const BufferId buffer : std::span(read.buffers, read.count)) {
     pool_.io[buffer].reader().store(reader, relaxed);
     pool_.descriptor(buffer).set(kQueued);  // Should this client die, the read may have started.
@@ -114,11 +114,11 @@ bool Reads<Design>::try_queue(const JoinedRead& read, std::uint32_t reserved) no
   return queued;
 }
 
-// For a buffer that is closed or revoked, and that no read can fill any more.
+// For the claimer of a buffer that no read can fill any more.
 template <class Design>
 void Reads<Design>::unmark(BufferId buffer) noexcept {
+  pool_.io[buffer].reader().store(0, relaxed);
   pool_.descriptor(buffer).clear(kQueued);
-  pool_.io[buffer].reader().store(0, release);  // A death must not leave kQueued without it.
 }
 
 // The buffers lose their pins first, so that a miss which finds no other waits for them.
@@ -167,14 +167,15 @@ void Reads<Design>::complete(ReadQueue::Ticket ticket) noexcept {
 template <class Design>
 void Reads<Design>::end_queued(BufferId buffer, bool succeeded) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  const bool is_wanted = claim_read_ahead(descriptor, session_.self);
-  unmark(buffer);
-  if (is_wanted) {
+  if (claim_read_ahead(descriptor, session_.self)) {
+    unmark(buffer);
     session_.replacement.arrived(buffer);
     end_read(buffer, succeeded);
   } else {
     tsan::writer_publishes(&descriptor);
-    descriptor.change(~kExclusion);
+    pool_.io[buffer].reader().store(0, relaxed);
+    // In one step: beside a dead revoker's claim, kWriter alone would pass for a page's lock.
+    descriptor.change(~(kExclusion | kQueued));
     session_.replacement.freed(buffer);
   }
 }
@@ -192,7 +193,8 @@ void Reads<Design>::free_orphans() noexcept {
     Descriptor& descriptor = pool_.descriptor(buffer);
     if (Word seen = descriptor.state(); is_orphan(seen) && descriptor.replace(seen, seen + name)) {
       const std::uint64_t reader = pool_.io[buffer].reader().load(relaxed);
-      if (reader != 0 && storage.has_queue(storage.context, reader) == 0) {
+      if (reader == 0 ||
+          (reader != BufferIo::kAnyReader && storage.has_queue(storage.context, reader) == 0)) {
         end_queued(buffer, false);
       } else {
         descriptor.change(~name);

@@ -353,6 +353,44 @@ TEST_P(PoolReaderDeaths, OutlastTheDeathsOfRecoverers) {
   });
 }
 
+// A reader dies as it revokes a queued read, and is recovered at each step of that read's end.
+TEST(PoolRevokerDeaths, OpenNoBufferThatHasNoPage) {
+  const Path path{.name = "", .run = nullptr, .buffers = 16, .queues_reads = true};
+  unsigned revocations = 0;
+  for_each_step([&](unsigned killed_at) {
+    unsigned revoker_steps = 0;
+    for_each_step([&](unsigned frozen_at) {
+      SCOPED_TRACE(testing::Message() << "killed at " << killed_at << ", frozen at " << frozen_at);
+      unsigned owner_steps = 0;
+      const auto play = [&] {
+        using namespace detail::pool;
+        Scene scene(path);
+        ASSERT_EQ(scene.survivor.prefetch(nth(17)), Status::ok);
+        const auto revoke = [&] { EXPECT_TRUE(scene.attach_reader().get(nth(17))); };
+        revoker_steps = Process::run(revoke, {.killed_at = killed_at});
+        const detail::SharedPool shared = *detail::SharedPool::open(scene.pool.memory());
+        bool revokes = false;
+        for (BufferId buffer = 0; buffer < shared.buffers; ++buffer) {
+          revokes |= (~shared.descriptor(buffer).state() & (kClaimed | kQueued)) == 0;
+        }
+        if (revokes) {
+          ++revocations;
+          owner_steps = Process::run(
+              [&] { EXPECT_TRUE(scene.survivor.open_stream()); },
+              {.frozen_at = frozen_at, .meanwhile = [&] { EXPECT_TRUE(scene.pool->recover()); }});
+          ASSERT_TRUE(scene.pool->recover());
+          EXPECT_EQ(scene.pool->stats().used, 15U);
+          scene.expect_every_page();
+        }
+      };
+      Process::run(play, {.sleeps = true});
+      return owner_steps;
+    });
+    return revoker_steps;
+  });
+  EXPECT_GT(revocations, 0U);
+}
+
 INSTANTIATE_TEST_SUITE_P(Paths, PoolReaderDeaths, testing::ValuesIn(kPaths),
                          testing::PrintToStringParamName());
 
