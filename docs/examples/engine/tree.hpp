@@ -1,7 +1,7 @@
 // One process's view of the B+tree.
 //
 // A descent takes no lock: it searches each node where it lies, through a view, and starts again if
-// a check fails. A put then locks only its leaf. If that is full, it goes down once more with
+// a check fails. A put then locks only its leaf. If that will not do, it goes down once more with
 // exclusive locks, keeping a parent's until its child's is held, and splits each full node on its
 // way, so that a parent always has room.
 #pragma once
@@ -35,9 +35,8 @@ class Tree {
 
   // Others see the value at once. A crash may lose it until commit() has returned.
   void put(Key key, Value value) {
-    Page page = lock_leaf(key);
-    if (read(page).is_full()) {
-      page.release();  // Locks are taken from the root down.
+    Page page = try_lock_leaf(key);
+    if (!page) {
       page = split_down_to_leaf(key);
     }
     Node leaf = read(page);
@@ -144,13 +143,11 @@ class Tree {
     return node;
   }
 
-  Page lock_leaf(Key key) {
-    for (;;) {
-      bufmap::Result<Page> leaf = client_.upgrade(find_leaf(key), bufmap::LockMode::exclusive);
-      if (leaf.status() != bufmap::Status::page_changed) {
-        return *std::move(leaf);
-      }
-    }
+  // The result is empty if the leaf is full, has changed, or is locked by another.
+  Page try_lock_leaf(Key key) {
+    bufmap::Result<Page> leaf = client_.upgrade(find_leaf(key), bufmap::LockMode::exclusive);
+    const bool fails = leaf.status() == bufmap::Status::page_changed || read(*leaf).is_full();
+    return fails ? Page() : *std::move(leaf);
   }
 
   Page split_down_to_leaf(Key key) {
