@@ -171,6 +171,23 @@ TEST(PoolLocksModel, AnEvictorThatLooksForPinsFailsNoTryOfTheOnlyHolder) {
   });
 }
 
+// The holder takes the lock of a buffer that is closed, and may give up its pin ahead of that lock.
+TEST(PoolLocksModel, ADropOverlooksNoLockThatWasTakenAfterItsClose) {
+  search(
+      [] {
+        World world(1, kLukewarm);
+        bufmap_page pin = pin_in(world, choose_place(), LockMode::none);
+        const auto lock = [&] {
+          EXPECT_EQ(world.client(0).lock(pin, LockMode::exclusive), Status::ok);
+          world.client(0).release(pin);
+        };
+        model::run(
+            {lock, [&] { static_cast<void>(world.client(1).drop(Range::blocks(tag_of(0)))); }});
+        EXPECT_EQ(world.pool().descriptor(0).state() & detail::pool::kExclusion, 0U);
+      },
+      2);
+}
+
 TEST(PoolLocksModel, EachWriterThatIsWokenHandsTheQueueOn) {
   search([] {
     World world(1, kCold, 3);
