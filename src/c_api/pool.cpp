@@ -89,6 +89,12 @@ BUFMAP_INLINE int check_lock(const bufmap_pool_client* client, const bufmap_page
   return code;
 }
 
+BUFMAP_INLINE int lock_until(bufmap_pool_client* client, bufmap_page* page, int lock,
+                             Instant deadline) {
+  const int code = is_lock(lock) ? check_page(client, page, false) : BUFMAP_E_BAD_OPTION;
+  return code == BUFMAP_OK ? to_code(client->core.lock(*page, LockMode{lock}, deadline)) : code;
+}
+
 Instant deadline_in(int64_t nanoseconds) {
   return deadline_after(std::chrono::nanoseconds(nanoseconds));
 }
@@ -260,7 +266,7 @@ int bufmap_pool_truncate(bufmap_pool_client* client, const bufmap_tag* fork, uin
 }
 
 int bufmap_page_lock(bufmap_pool_client* client, bufmap_page* page, int lock) {
-  return bufmap_page_lock_for(client, page, lock, INT64_MAX);
+  return lock_until(client, page, lock, kNever);
 }
 
 int bufmap_page_try_lock(bufmap_pool_client* client, bufmap_page* page, int lock) {
@@ -270,10 +276,7 @@ int bufmap_page_try_lock(bufmap_pool_client* client, bufmap_page* page, int lock
 
 int bufmap_page_lock_for(bufmap_pool_client* client, bufmap_page* page, int lock,
                          int64_t nanoseconds) {
-  const int code = is_lock(lock) ? check_page(client, page, false) : BUFMAP_E_BAD_OPTION;
-  return code == BUFMAP_OK
-             ? to_code(client->core.lock(*page, LockMode{lock}, deadline_in(nanoseconds)))
-             : code;
+  return lock_until(client, page, lock, deadline_in(nanoseconds));
 }
 
 int bufmap_page_lock_for_cleanup(bufmap_pool_client* client, bufmap_page* page,

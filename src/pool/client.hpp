@@ -89,7 +89,7 @@ class Client {
   }
   bool try_upgrade(Pin& pin) noexcept { return locks_.try_upgrade(pin); }
   void downgrade(Pin& pin) noexcept { locks_.downgrade(pin); }
-  void unlock(Pin& pin) noexcept { pins_.change_lock(pin, LockMode::none); }
+  void unlock(Pin& pin) noexcept { pins_.unlock(pin); }
   void mark_dirty(const Pin& pin) noexcept { pins_.mark_dirty(pin); }
   BUFMAP_INLINE bool try_dirty_quickly(const Pin& pin) noexcept {
     return pins_.try_dirty_quickly(pin);
@@ -327,8 +327,16 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
     }
   }
   for (std::size_t i = 0; i < tags.size(); ++i) {
-    if (session_.pool.has(buffers[i]) &&
-        pins_.try_pin(buffers[i], Key::of(tags[i]), LockMode::none, pins[i]) == Attempt::pinned) {
+    if (!session_.pool.has(buffers[i])) {
+      continue;
+    }
+    if (locator().is_quick()) {
+      if (pins_.template try_pin_quickly<LockMode::none>(buffers[i], tags[i], pins[i])) {
+        continue;
+      }
+      pins_.back_out(pins[i]);
+    }
+    if (pins_.try_pin(buffers[i], Key::load(tags[i]), LockMode::none, pins[i]) == Attempt::pinned) {
       pins_.locator.count_hit(session_.descriptor(buffers[i]));
     }
   }

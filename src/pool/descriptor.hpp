@@ -171,17 +171,10 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     return seats_[index].load(acquire);
   }
   BUFMAP_INLINE std::uint64_t crowd() const noexcept { return crowd_.load(acquire); }
-  // Whether a seat or the crowd has a pin.
-  BUFMAP_INLINE bool is_held() const noexcept {
-#ifdef BUFMAP_OBSERVED
-    return (seat(0) | seat(1) | seat(2) | seat(3) | crowd()) != 0;
-#else
-    // On every supported processor an aligned load of two seats is two loads of one.
-    using Pair [[gnu::may_alias]] = std::uint64_t;
-    const auto* pairs = reinterpret_cast<const Pair*>(seats_);
-    return (__atomic_load_n(pairs, __ATOMIC_ACQUIRE) |
-            __atomic_load_n(pairs + 1, __ATOMIC_ACQUIRE) | crowd()) != 0;
-#endif
+  // Whether a seat or the crowd has a pin, and whether one has the shared lock.
+  BUFMAP_INLINE bool is_held() const noexcept { return (seat_bits() | crowd()) != 0; }
+  BUFMAP_INLINE bool is_read() const noexcept {
+    return ((seat_bits() & 0x1'0000'0001) | crowd() / kCrowdReader) != 0;
   }
 
   // Spins, and then sleeps once with `flags` set, unless done(state) holds. It may return early,
@@ -221,6 +214,18 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   }
 
  private:
+  // The seats, each in one half or the other.
+  BUFMAP_INLINE std::uint64_t seat_bits() const noexcept {
+#ifdef BUFMAP_OBSERVED
+    return seat(0) | seat(1) | seat(2) | seat(3);
+#else
+    // On every supported processor an aligned load of two seats is two loads of one.
+    using Pair [[gnu::may_alias]] = std::uint64_t;
+    const auto* pairs = reinterpret_cast<const Pair*>(seats_);
+    return __atomic_load_n(pairs, __ATOMIC_ACQUIRE) | __atomic_load_n(pairs + 1, __ATOMIC_ACQUIRE);
+#endif
+  }
+
   // Wakes the sleepers of those `kinds` that are flagged, but only so many `writers`.
   [[gnu::noinline]] void wake(Word kinds, int writers) noexcept {
     Word seen = state_.load(relaxed);

@@ -35,6 +35,8 @@ class Locks {
   Attempt try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept;
   bool try_bar_readers(const Pin& pin, Word bars) noexcept;
   bool try_share(Pin& pin) noexcept;
+  bool try_exclude_quickly(Pin& pin) noexcept;
+  Status await_lock(Pin& pin, LockMode mode, Instant deadline) noexcept;
   Status drain(BufferId buffer, const Holders& others, bool reads, Instant deadline) noexcept;
   bool is_sole_pin(const Pin& pin) noexcept;
   Status await_sole_pin(const Pin& pin, Instant deadline) noexcept;
@@ -107,7 +109,7 @@ Attempt Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bar
 
 // A claimer may have closed the buffer. It will find the pin, and open it again.
 template <class Design>
-bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars) noexcept {
+BUFMAP_INLINE bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
   for (Word seen = descriptor.state(); (seen & bars) == 0;) {
     if (descriptor.replace(seen, seen + session_.self.writer)) {
@@ -141,14 +143,15 @@ Status Locks<Design>::drain(BufferId buffer, const Holders& others, bool reads,
 }
 
 template <class Design>
-bool Locks<Design>::try_share(Pin& pin) noexcept {
-  Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  const Word needed = pins_.find(pin).place == kInSlot ? kHot : 0;
+BUFMAP_INLINE bool Locks<Design>::try_share(Pin& pin) noexcept {
+  const PinRecord record = pins_.find(pin);
+  Descriptor& descriptor = pins_.descriptor(pin.buffer);
+  const Word needed = record.place == kInSlot ? kHot : 0;
   for (Word seen = descriptor.state(); (seen & kWriter) == 0; seen = descriptor.state()) {
     if ((seen & needed) != needed && !descriptor.replace(seen, seen | needed)) {
       continue;
     }
-    pins_.change_lock(pin, LockMode::shared);
+    pins_.change_lock(pin, record, LockMode::none, LockMode::shared);
     if ((descriptor.state() & (needed | kWriter)) == needed) [[likely]] {
       tsan::after_writers(&descriptor);
       return true;
@@ -162,10 +165,35 @@ template <class Design>
 Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadline) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::none && mode != LockMode::none &&
                 !session_.is_inherited());
-  const Holders holders = others(pin);
   if (deadline == kNever) {
     pins_.will_wait_for_lock(pin.buffer);
   }
+  if (mode == LockMode::shared ? try_share(pin) : try_exclude_quickly(pin)) [[likely]] {
+    return Status::ok;
+  }
+  return await_lock(pin, mode, deadline);
+}
+
+// For a page that has no reader, no waiter who starves, and no slot to read.
+template <class Design>
+BUFMAP_INLINE bool Locks<Design>::try_exclude_quickly(Pin& pin) noexcept {
+  const PinRecord record = pins_.find(pin);
+  Descriptor& descriptor = pins_.descriptor(pin.buffer);
+  if (!try_bar_readers(pin, kWriter | kStarving | kCopying | kHot)) [[unlikely]] {
+    return false;
+  }
+  if (descriptor.is_read()) [[unlikely]] {
+    descriptor.end_exclusion(session_.self);
+    return false;
+  }
+  pins_.change_lock(pin, record, LockMode::none, LockMode::exclusive);
+  return true;
+}
+
+template <class Design>
+[[gnu::noinline]] Status Locks<Design>::await_lock(Pin& pin, LockMode mode,
+                                                   Instant deadline) noexcept {
+  const Holders holders = others(pin);
   const Key key = pool_.descriptor(pin.buffer).key();
   if (mode == LockMode::shared) {
     return acquire(pin.buffer, key, mode, deadline, true, [&](Word) { return try_share(pin); });

@@ -94,6 +94,9 @@ class Pins {
   // Records another lock in the pin's place. For the exclusive lock, the caller has kWriter and has
   // outwaited the readers. For the shared lock, it then checks the state unless it was the writer.
   void change_lock(Pin& pin, LockMode mode) noexcept;
+  // The same inline, for a caller that knows both modes.
+  void change_lock(Pin& pin, const PinRecord& record, LockMode old, LockMode mode) noexcept;
+  void unlock(Pin& pin) noexcept;
   void mark_dirty(const Pin& pin) noexcept;
   void set_log_position(const Pin& pin, std::uint64_t position) noexcept;
 
@@ -538,20 +541,31 @@ BUFMAP_INLINE PinRecord Pins<Design>::find(const Pin& pin) const noexcept {
 }
 
 template <class Design>
-void Pins<Design>::change_lock(Pin& pin, LockMode mode) noexcept {
-  const PinRecord record = find(pin);
-  const LockMode old = lock_mode(pin);
+[[gnu::noinline]] void Pins<Design>::change_lock(Pin& pin, LockMode mode) noexcept {
+  change_lock(pin, find(pin), lock_mode(pin), mode);
+}
+
+template <class Design>
+void Pins<Design>::unlock(Pin& pin) noexcept {
+  lock_mode(pin) == LockMode::shared ? change_lock(pin, find(pin), LockMode::shared, LockMode::none)
+                                     : change_lock(pin, LockMode::none);
+}
+
+template <class Design>
+BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, LockMode old,
+                                             LockMode mode) noexcept {
   Descriptor& held = descriptor(pin.buffer);
   end_lock(held, old, record);
   Place place = record.place;
-  if (place == kInLock && record.slot != nullptr && has_no_seat(held)) {
+  const bool is_in_lock = old == LockMode::exclusive && place == kInLock;
+  if (is_in_lock && record.slot != nullptr && has_no_seat(held)) {
     held.set(kSlotted);
     place = kInSlot;
-  } else if (place == kInLock) {
+  } else if (is_in_lock) {
     place = enter_seat_or_crowd(held, mode);
   } else if (place == kInCrowd) {
     held.add_to_crowd(crowd_counts(mode) - crowd_counts(old));
-  } else if (is_seat(place)) {
+  } else if (is_seat(place) && (old == LockMode::shared || mode == LockMode::shared)) {
     held.set_seat(place % kSeats, seat_word(mode));
   }
   const std::uint64_t bits = name_of(pin).bits;

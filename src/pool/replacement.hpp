@@ -70,10 +70,10 @@ class Replacement {
     }
     forget_first_uses(pool);
     last_.hash = hash;
-    last_tick_ = tuning_.now();
     const BufferId victim =
         choose_in_lanes(pool, hash, ghosts_of(hash).take(hash), try_evict, ahead);
     last_.buffer = std::max(victim, 0);
+    last_tick_ = tuning_.now();  // This miss may have ticked, and so learnt of others' ticks.
     return victim;
   }
 

@@ -69,6 +69,14 @@ class PoolInC {
     set_block(page.data, tag.block);
     bufmap_page_release(client_, &page);
   }
+  template <int kLock>
+  void pin_and_lock(const Tag& tag) {
+    bufmap_page page;
+    succeed(bufmap_pool_get(client_, &tag, BUFMAP_LOCK_NONE, &page));
+    succeed(bufmap_page_lock(client_, &page, kLock));
+    expect(block_in(page.data) == tag.block);
+    bufmap_page_release(client_, &page);
+  }
   void view(const Tag& tag) {
     bufmap_page_view view;
     std::uint32_t block;
@@ -108,6 +116,12 @@ class PoolInCpp {
     expect(block_in(client_.get_shared(tag)->data().data()) == tag.block);
   }
   void write(const Tag& tag) { set_block(client_.get_exclusive(tag)->modify().data(), tag.block); }
+  template <int kLock>
+  void pin_and_lock(const Tag& tag) {
+    Result<BufferPool::Page> page = client_.get(tag);
+    kLock == BUFMAP_LOCK_SHARED ? page->lock_shared() : page->lock();
+    expect(block_in(page->data().data()) == tag.block);
+  }
   void view(const Tag& tag) {
     const BufferPool::View view = *client_.view(tag);
     expect(view.load<std::uint32_t>(0) == tag.block && view.is_current());
@@ -149,9 +163,13 @@ void count_pool_instructions() {
   count_random<Api, &Api::read>("pool miss", pool, 1000 * kBuffers);
   count_random<Api, &Api::read>("pool get, 9% missing", pool, kBuffers * 11 / 10);
   count_random<Api, &Api::read>("pool hit", pool, kBuffers / 2);
+  count_random<Api, &Api::template pin_and_lock<BUFMAP_LOCK_SHARED>>("pool pin, then shared lock",
+                                                                     pool, kBuffers / 2);
   count_random<Api, &Api::view>("pool view", pool, kBuffers / 2);
   count_random<Api, &Api::copy_view>("pool view, copying 256 bytes", pool, kBuffers / 2);
   count_random<Api, &Api::write>("pool write", pool, kBuffers / 2);
+  count_random<Api, &Api::template pin_and_lock<BUFMAP_LOCK_EXCLUSIVE>>(
+      "pool pin, then exclusive lock", pool, kBuffers / 2);
   count_random<Api, &Api::read>("pool hit, hot", pool, 4);
   count_random<Api, &Api::write>("pool miss, dirty victim", pool, 1000 * kBuffers);
   count_warm("pool extension", Api::kApi,

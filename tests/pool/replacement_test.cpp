@@ -182,6 +182,29 @@ TEST_F(Policy, APageThatMovesKeepsItsPlaceInItsQueue) {
   EXPECT_EQ(scan(0, kPopular), 0U);
 }
 
+// Each tick tells its client of the others', which must not make its last load look long past.
+TEST_F(Policy, ClientsThatTakeTurnsMissNoMoreThanOne) {
+  constexpr std::uint32_t kLarge = 8192, kIndex = kLarge * 5 / 8, kHeap = 4 * kLarge;
+  const auto misses_of = [&](std::size_t count) {
+    start(kLarge);
+    std::vector<PoolClient> clients;
+    while (clients.size() < count) {
+      clients.push_back(attach());
+    }
+    for (std::uint32_t turn = 0; turn < 12 * kLarge; ++turn) {
+      storage.reads = turn == 8 * kLarge ? 0 : storage.reads;
+      const auto leaf = static_cast<std::uint32_t>(random() % kIndex);
+      const auto row = static_cast<std::uint32_t>(kIndex + random() % kHeap);
+      for (const std::uint32_t number : {leaf, row, row, leaf}) {
+        EXPECT_TRUE(clients[turn % count].get_shared(block(number)));
+      }
+    }
+    return storage.reads;
+  };
+  const auto alone = misses_of(1);
+  EXPECT_LT(misses_of(3), alone * 21 / 20);
+}
+
 TEST_F(Policy, AQuarterOfThePoolThatIsPrefetchedIsReadOnce) {
   start();
   scan(kOther, kBuffers);
