@@ -165,7 +165,8 @@ template <class Design>
 Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadline) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::none && mode != LockMode::none &&
                 !session_.is_inherited());
-  if (deadline == kNever) {
+  if (kDebugChecks && deadline == kNever) {
+    static_cast<void>(pins_.find(pin));  // A false Pin is the likelier cause.
     pins_.will_wait_for_lock(pin.buffer);
   }
   if (mode == LockMode::shared ? try_share(pin) : try_exclude_quickly(pin)) [[likely]] {

@@ -184,6 +184,7 @@ static inline void bufmap_page_peek(void* to, const void* from, size_t size) {
   BUFMAP_DETAIL_COPY_RACILY(to, from, size);
   __atomic_signal_fence(__ATOMIC_ACQUIRE);
 }
+#undef BUFMAP_DETAIL_COPY_RACILY
 
 /** Pins `count` blocks from `first` on, unlocked, through the batch lookup. All or none. */
 BUFMAP_API int bufmap_pool_get_range(bufmap_pool_client* client, const bufmap_tag* first,
