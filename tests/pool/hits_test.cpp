@@ -203,6 +203,8 @@ TEST_F(PoolHits, EveryWayToAPageIsLinearizableBesideMovesEvictionsAndResizing) {
                           .argument = static_cast<std::int32_t>(step * kClients + index),
                           .client = index,
                           .invoked = ++clock};
+      // Evictions are so frequent here that pages would otherwise hardly ever move.
+      detail::PoolAccess::core(client).locator().pause_prediction(0);
       apply(client, operation, static_cast<unsigned>(random() % 18));
       operation.returned = ++clock;
       histories[index].push_back(operation);
