@@ -30,6 +30,9 @@ class CacheMemory : public StorageTest {
 };
 
 TEST_F(CacheMemory, UnderAQuotaAShrinkWaitsForViewersAndANewPoolTakesItsMemoryBack) {
+#ifdef BUFMAP_EMULATED
+  GTEST_SKIP() << "qemu-user ignores MADV_REMOVE";
+#endif
   run_on_own_mount(home, "mount -t tmpfs -o size=3m none disk", [&] {
     const detail::File filler = *detail::File::open("disk/filler", O_WRONLY | O_CREAT);
     const auto fill_up = [&] {  // Returns how much was free.
