@@ -49,6 +49,9 @@ constexpr StorageExtensions extensions_for() noexcept {
     return static_cast<int>(
         self.write(*tag, {static_cast<const std::byte*>(page), self.page_size()}));
   };
+  all.sync = [](void* context) noexcept {
+    return static_cast<int>(static_cast<T*>(context)->sync());
+  };
   if constexpr (requires { &T::bind_pool; }) {
     all.bind_pool = [](void* context, std::uint64_t pool) noexcept {
       return static_cast<int>(static_cast<T*>(context)->bind_pool(pool));
@@ -80,6 +83,22 @@ constexpr StorageExtensions extensions_for() noexcept {
       return static_cast<int>(static_cast<T*>(context)->grow_fork(*first, count));
     };
   }
+  if constexpr (requires(T & self, const Range* range) {
+                  { self.sync_range(range, true) } -> std::same_as<Status>;
+                }) {
+    all.sync_range = [](void* context, const bufmap_range* fields, int wait) noexcept {
+      const Range range(fields != nullptr ? *fields : bufmap_range{});
+      return static_cast<int>(
+          static_cast<T*>(context)->sync_range(fields != nullptr ? &range : nullptr, wait != 0));
+    };
+  }
+  if constexpr (requires(T & self, Tag tag) {
+                  { self.is_temporary(tag) } -> std::same_as<bool>;
+                }) {
+    all.is_temporary = [](void* context, const Tag* fork) noexcept {
+      return static_cast<T*>(context)->is_temporary(*fork) ? 1 : 0;
+    };
+  }
   return all;
 }
 
@@ -95,6 +114,8 @@ inline constexpr StorageExtensions kExtensionsFor = extensions_for<T>();
 ///     Status read_pages(const Tag& first, std::span<void* const> pages);
 ///     Status write_pages(const Tag& first, std::span<const void* const> pages);
 ///     Status grow_fork(const Tag& first, std::uint32_t count);
+///     Status sync_range(const Range* range, bool wait);
+///     bool is_temporary(const Tag& fork);
 template <StorageBackend T>
 Storage make_storage(T& backend) noexcept {
   const StorageExtensions& extensions = detail::kExtensionsFor<T>;
@@ -111,11 +132,10 @@ Storage make_storage(T& backend) noexcept {
   storage.drop = [](void* context, const bufmap_range* range) noexcept {
     return static_cast<int>(static_cast<T*>(context)->drop(Range(*range)));
   };
-  storage.sync = [](void* context) noexcept {
-    return static_cast<int>(static_cast<T*>(context)->sync());
-  };
+  storage.sync = extensions.sync;
   if (extensions.bind_pool != nullptr || extensions.read_pages != nullptr ||
-      extensions.write_pages != nullptr || extensions.grow_fork != nullptr) {
+      extensions.write_pages != nullptr || extensions.grow_fork != nullptr ||
+      extensions.sync_range != nullptr || extensions.is_temporary != nullptr) {
     static_cast<void>(set_extensions(storage, &extensions));  // They fit by construction.
   }
   return storage;
@@ -131,6 +151,7 @@ struct FileStorageOptions {
   bool read_only = false;
   const FileNames* names = nullptr;
   std::uint32_t segment_blocks = 0;
+  int (*is_temporary)(const Tag* fork) = nullptr;
 };
 
 /// A directory of forks' files. Threads may share it, and a forked child may use its

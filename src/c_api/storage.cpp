@@ -29,7 +29,8 @@ int bufmap_file_storage_open_with(const char* directory, size_t page_size,
               .direct_io = options->direct_io != 0,
               .read_only = options->read_only != 0,
               .names = options->names,
-              .segment_blocks = static_cast<uint32_t>(options->segment_blocks)};
+              .segment_blocks = static_cast<uint32_t>(options->segment_blocks),
+              .is_temporary = options->is_temporary};
   }
   const auto opened = bufmap::detail::open_file_storage(directory, page_size, chosen);
   if (opened) {

@@ -90,6 +90,10 @@ class File {
   Status sync_data() const noexcept;
   // Fails as sync() would for a write-back that has already failed, but usually starts none.
   Status check_write_back() const noexcept;
+  // It does not wait, and so leaves any failure for the next sync.
+  void start_write_back() const noexcept {
+    file_calls.sync_file_range(fd_, 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
   // Cuts the file, or extends it with a hole.
   Status truncate(std::uint64_t bytes) const noexcept;
   // Allocates the space, and keeps the file's size. A failure may do a part. Where the file system

@@ -15,7 +15,8 @@ bool all_or_none(Functions... functions) noexcept {
 bool is_well_formed(const StorageExtensions* all) noexcept {
   return all == nullptr ||
          (all_or_none(all->bind_pool, all->unbind_pool) && all_zero(all->reserved) &&
-          all_or_none(all->open_queue, all->start_read, all->finish_read, all->close_queue));
+          all_or_none(all->open_queue, all->start_read, all->finish_read, all->close_queue) &&
+          (all->open_queue != nullptr || (!all->start_write && !all->queue_descriptor)));
 }
 
 // It leaves out whatever would bypass a member that the host has replaced in a copy.
@@ -28,10 +29,15 @@ UsableExtensions usable_extensions(const Storage& storage) noexcept {
     usable.read_pages = nullptr;
     usable.open_queue = nullptr;
     usable.has_queue = nullptr;
+    usable.start_write = nullptr;
   }
   if (storage.context != usable.context || storage.write != usable.write) {
     usable.write_pages = nullptr;
     usable.grow_fork = nullptr;
+    usable.start_write = nullptr;
+  }
+  if (storage.context != usable.context || storage.sync != usable.sync) {
+    usable.sync_range = nullptr;
   }
   return usable;
 }
@@ -73,9 +79,13 @@ Result<BoundStorage> BoundStorage::bind(const Storage& storage, std::size_t page
 }
 
 // A reader answers only for the changes of its own pool.
-Status BoundStorage::sync() const noexcept {
+Status BoundStorage::sync(const Range* range) const noexcept {
   if (is_read_only_ && binding_.is_synced()) {
     return Status::ok;
+  }
+  if (range != nullptr && extensions_.sync_range != nullptr) {
+    return storage_status(extensions_.sync_range(storage_.context, &range->fields(), 1),
+                          Status::sync_failed);
   }
   return binding_.sync(
       [&] { return storage_status(storage_.sync(storage_.context), Status::sync_failed); });
@@ -110,7 +120,8 @@ BoundStorage::~BoundStorage() {
 bufmap::Status bufmap::set_extensions(Storage& storage,
                                       const StorageExtensions* extensions) noexcept {
   if (!detail::is_well_formed(extensions) ||
-      (extensions && (extensions->read != storage.read || extensions->write != storage.write))) {
+      (extensions && (extensions->read != storage.read || extensions->write != storage.write ||
+                      (extensions->sync_range != nullptr && extensions->sync != storage.sync)))) {
     return Status::bad_option;
   }
   storage.extensions = extensions;

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -54,7 +55,18 @@ class BoundStorage {
   Status drop(const Range& range) const noexcept {
     return change([&] { return storage_.drop(storage_.context, &range.fields()); });
   }
-  BUFMAP_API Status sync() const noexcept;
+  // A `range` may leave out other forks, and then counts as no sync of the whole.
+  BUFMAP_API Status sync(const Range* range = nullptr) const noexcept;
+  // Of what this process has written. It does not wait, and the next sync reports any failure.
+  void start_write_back(const Range* range = nullptr) const noexcept {
+    if (extensions_.sync_range != nullptr) {
+      extensions_.sync_range(storage_.context, range != nullptr ? &range->fields() : nullptr, 0);
+    }
+  }
+  bool is_temporary(const Tag& fork) const noexcept {
+    return extensions_.is_temporary != nullptr &&
+           extensions_.is_temporary(extensions_.context, &fork) != 0;
+  }
   // Whether a client should sync as it leaves, so that the pool can outlast the boot.
   bool owes_sync() const noexcept { return binding_.owes_sync() && !is_read_only_; }
 
@@ -67,6 +79,19 @@ class BoundStorage {
     return count == 1 ? write(first, pages[0]) : change([&] {
       return extensions_.write_pages(storage_.context, &first, pages.data(), count);
     });
+  }
+  // For these two, `queue` is from extensions().open_queue, and has only writes.
+  bool queues_writes() const noexcept { return extensions_.start_write != nullptr; }
+  Status start_write(void* queue, std::uint32_t ticket, const Tag& first,
+                     std::span<const void* const> pages) const noexcept {
+    const auto count = static_cast<std::uint32_t>(pages.size());
+    return change(
+        [&] { return extensions_.start_write(queue, ticket, &first, pages.data(), count); });
+  }
+  // The result of the write `ticket`, or nothing if none has ended.
+  std::optional<Status> finish_write(void* queue, bool wait, std::uint32_t& ticket) const noexcept {
+    const int code = extensions_.finish_read(queue, wait ? 1 : 0, &ticket);
+    return code != BUFMAP_NONE ? std::optional(change([&] { return code; })) : std::nullopt;
   }
   // Whether grow_fork() fails with bad_range, and does nothing, unless the fork ends at `first`.
   bool checks_growth() const noexcept { return checks_growth_; }

@@ -231,8 +231,8 @@ Status Directory::walk(FileName& path, unsigned depth, Visitor visit,
 }
 
 Status Directory::sync_all(bool reread) const noexcept {
-  const Status status = for_each([&](const FileId&, const char* name) {
-    const Result<File> file = open_file(name, O_RDONLY);
+  const Status status = for_each([&](const FileId& id, const char* name) {
+    const Result<File> file = is_temporary(id) ? Status::not_found : open_file(name, O_RDONLY);
     const Status synced = file ? file->sync() : unless_missing(file.status());
     if (file && reread) {
       posix_fadvise(file->fd(), 0, 0, POSIX_FADV_DONTNEED);

@@ -31,6 +31,7 @@ struct DirectoryOptions {
   bool create = true;          // Make the directory (not its parents) and its marker if need be.
   bool read_only = false;
   Timeout timeout = std::chrono::seconds(10);  // The longest wait for another process.
+  int (*is_temporary)(const Tag* fork) = nullptr;
 };
 
 inline Status unless_missing(Status status) noexcept {
@@ -50,6 +51,9 @@ class Directory {
     context_ = context;
   }
 
+  bool is_temporary(const FileId& id) const noexcept {
+    return options_.is_temporary != nullptr && options_.is_temporary(&id) != 0;
+  }
   Result<FileName> name_of(const FileId& id) const noexcept;
   Result<File> open_file(const char* name, int flags) const noexcept;
   // Creates the file and its subdirectories if need be, so that this directory's owner can use

@@ -5,7 +5,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <functional>
 #include <memory>
 
 namespace bufmap::detail {
@@ -148,8 +147,7 @@ FileCache::Entry* FileCache::take_entry(const FileId& id, bool may_sync) noexcep
 }
 
 void FileCache::release(Entry& entry) noexcept {
-  const std::less before;
-  if (before(&entry, entries_.data()) || !before(&entry, entries_.data() + entries_.size())) {
+  if (!has(entry)) {
     const SavedErrno saved;
     close(entry);
     destroy_private(&entry);
@@ -216,7 +214,26 @@ Status FileCache::sync_entry(UnsyncedFiles::Sync& sync, const UnsyncedEntry& ent
   return use ? sync.sync(use->file(), use->entry_->writes) : use.status();
 }
 
-Status FileCache::sync() noexcept {
+template <class Visit>
+Status FileCache::for_each_written(const Range* range, Visit visit) noexcept {
+  Status status = Status::ok;
+  for (Entry& entry : entries_) {
+    if (status == Status::ok && entry.writes.round != 0 && try_use(entry)) {
+      status = entry.file.is_open() && touches(range, entry.id) ? visit(entry) : status;
+      release(entry);
+    }
+  }
+  return status;
+}
+
+Status FileCache::start_write_back(const Range* range) noexcept {
+  return for_each_written(range, [](const Entry& entry) {
+    entry.file.start_write_back();
+    return Status::ok;
+  });
+}
+
+Status FileCache::sync(const Range* range) noexcept {
   if (directory_.is_read_only()) {
     return unsynced_.check_all_synced();
   }
@@ -226,18 +243,17 @@ Status FileCache::sync() noexcept {
   }
   Status status = Status::ok;
   if (sync->needs_all_files()) {
+    range = nullptr;
     status = sync->note(directory_.sync_all(/*reread=*/false));
   }
   for (const UnsyncedEntry& entry : sync->entries()) {
-    status = status == Status::ok ? sync_entry(*sync, entry) : status;
+    status = status == Status::ok && entry.is_in(range) ? sync_entry(*sync, entry) : status;
   }
-  for (Entry& entry : entries_) {
-    if (status == Status::ok && entry.writes.round != 0 && try_use(entry)) {
-      status = entry.file.is_open() ? sync->ask(entry.file, entry.writes) : status;
-      release(entry);
-    }
+  if (status == Status::ok) {
+    status =
+        for_each_written(range, [&](Entry& each) { return sync->ask(each.file, each.writes); });
   }
-  return sync->end_flush(status);
+  return sync->end_flush(status, range);
 }
 
 }  // namespace bufmap::detail

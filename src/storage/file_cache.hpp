@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "storage/unsynced_files.hpp"
@@ -30,8 +31,11 @@ class FileCache {
 
   // Fails with not_found, or with read_only for a write.
   BUFMAP_API Result<OpenFile> open(const FileId& id, Access access) noexcept;
-  // Makes every finished change durable, whichever process made it.
-  Status sync() noexcept;
+  // Makes every finished change durable, whichever process made it. A range, unless it is null,
+  // leaves out the contents of other forks.
+  BUFMAP_API Status sync(const Range* range) noexcept;
+  // Of what this process has written. The next sync reports any failure.
+  BUFMAP_API Status start_write_back(const Range* range) noexcept;
 
  private:
   friend OpenFile;
@@ -55,6 +59,12 @@ class FileCache {
   Result<OpenFile> find_or_open(const FileId& id, const char* name, Access access) noexcept;
   Entry* take_entry(const FileId& id, bool may_sync) noexcept;
   BUFMAP_API void release(Entry& entry) noexcept;
+  bool has(const Entry& entry) const noexcept {
+    const std::less before;
+    return !before(&entry, entries_.data()) && before(&entry, entries_.data() + entries_.size());
+  }
+  template <class Visit>
+  Status for_each_written(const Range* range, Visit visit) noexcept;
   static bool try_take(Entry& entry) noexcept;
   static bool try_use(Entry& entry) noexcept;
   void close(Entry& entry) const noexcept;
@@ -85,6 +95,8 @@ class OpenFile {
   }
 
   const File& file() const noexcept { return entry_->file; }
+  // False if the cache had no room for it.
+  bool is_cached() const noexcept { return cache_->has(*entry_); }
   // Lists the file as unsynced. It comes both before and after a change.
   Status record() const noexcept {
     return cache_->unsynced_.record(entry_->id, entry_->file, entry_->writes);

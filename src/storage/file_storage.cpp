@@ -89,7 +89,8 @@ Result<Storage> open_file_storage(const char* path, std::size_t page_size,
                            .page_size = page_size,
                            .names = given != nullptr ? *given : usual,
                            .named_by_host = given != nullptr,
-                           .read_only = options.read_only},
+                           .read_only = options.read_only,
+                           .is_temporary = options.is_temporary},
                           UnsyncedFiles::kRoom);
   Status status = opened.status();
   if (opened && options.direct_io) {
@@ -109,6 +110,7 @@ Result<Storage> open_file_storage(const char* path, std::size_t page_size,
   Storage storage = make_storage(*files.release());
   storage.read = kFileExtensions.read;
   storage.write = kFileExtensions.write;
+  storage.sync = kFileExtensions.sync;
   storage.extensions = &kFileExtensions;
   return storage;
 }

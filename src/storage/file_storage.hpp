@@ -39,13 +39,17 @@ class ForkFiles {
   BUFMAP_API Status write(const Tag& tag, std::span<const std::byte> page) noexcept;
   Result<std::uint32_t> size(const Tag& fork) noexcept;
   Status drop(const Range& range) noexcept;
-  Status sync() noexcept { return cache_.sync(); }
+  Status sync() noexcept { return cache_.sync(nullptr); }
 
   BUFMAP_API Status read_pages(const Tag& first, std::span<void* const> pages) noexcept;
   BUFMAP_API Status write_pages(const Tag& first, std::span<const void* const> pages) noexcept;
   // The zeros take the place of a torn last page. Fails with bad_range unless the fork ends at
   // `first`.
   BUFMAP_API Status grow_fork(const Tag& first, std::uint32_t count) noexcept;
+  Status sync_range(const Range* range, bool wait) noexcept {
+    return wait ? cache_.sync(range) : cache_.start_write_back(range);
+  }
+  bool is_temporary(const Tag& fork) const noexcept { return directory_->is_temporary(fork); }
 
   DataDirectory& directory() const noexcept { return *directory_; }
   FileCache& cache() noexcept { return cache_; }
@@ -56,9 +60,10 @@ class ForkFiles {
   }
   bool is_direct() const noexcept { return is_direct_; }
   // False if direct I/O cannot use this memory. The calls here then go through a copy.
-  bool can_transfer(const void* page) const noexcept {
-    return !is_direct_ ||
-           reinterpret_cast<std::uintptr_t>(page) % direct_io_alignment(page_size_) == 0;
+  bool can_transfer(std::span<const void* const> pages) const noexcept {
+    return !is_direct_ || std::ranges::all_of(pages, [&](const void* page) {
+      return reinterpret_cast<std::uintptr_t>(page) % direct_io_alignment(page_size_) == 0;
+    });
   }
   int directory_descriptor() const noexcept { return directory_->file().fd(); }
 

@@ -90,7 +90,7 @@ Status ForkFiles::read_run(const Place& place, std::span<const void* const> page
   }
   const ForkWatch watch;
   Status status = Status::ok;
-  if (std::ranges::all_of(pages, [&](const void* page) { return can_transfer(page); })) {
+  if (can_transfer(pages)) {
     status = read_through(nullptr);
   } else {
     const Private<std::byte> copy = allocate_for_direct_io(bytes, page_size_);
@@ -112,9 +112,7 @@ Status ForkFiles::write(const Tag& tag, std::span<const std::byte> page) noexcep
 
 Status ForkFiles::write_pages(const Tag& first, std::span<const void* const> pages) noexcept {
   return in_runs(first, pages, [&](const Place& place, auto run) {
-    return write_run(place, run, !std::ranges::all_of(run, [&](const void* page) {
-                       return can_transfer(page);
-                     }));
+    return write_run(place, run, !can_transfer(run));
   });
 }
 
@@ -146,7 +144,8 @@ Result<OpenFile> ForkFiles::open_to_write(const Place& place, std::uint64_t bloc
   ++next.block;
   const Result<std::uint64_t> left = file_size(next);
   Status status = left && *left != 0 ? remove(next) : unless_missing(left.status());
-  if (const Result<FileName> name = directory_->name_of(next); status == Status::ok && name) {
+  if (const Result<FileName> name = directory_->name_of(next);
+      status == Status::ok && name && !is_temporary(next)) {
     status = directory_->sync_name(name->text);
   }
   return status == Status::ok ? std::move(use) : status;

@@ -48,6 +48,9 @@ Status strike_out(StateFile& state, Covers covers) {
 }  // namespace
 
 Status UnsyncedFiles::record(const FileId& id, const File& file, Writes& writes) const noexcept {
+  if (directory_.is_temporary(id)) {
+    return Status::ok;
+  }
   std::uint64_t now[2] = {};  // The round, and the last that is durable.
   const Status status =
       state_.read(std::as_writable_bytes(std::span(now)), offsetof(StateHeader, round));
@@ -92,8 +95,11 @@ Status UnsyncedFiles::add(UnsyncedEntry entry, Writes* writes) const noexcept {
     ++index;
   }
   entry.round = header.round;
-  header.entries = std::max(entries->size(), index + 1);
   header.forks.add(entry.id.fork);
+  if (directory_.is_temporary(entry.id)) {
+    return state->commit();
+  }
+  header.entries = std::max(entries->size(), index + 1);
   Status status = state->file().write(std::as_bytes(std::span(&entry, 1)),
                                       StateHeader::kBytes + index * sizeof entry);
   if (status == Status::ok && (status = state->commit()) == Status::ok && writes != nullptr) {
@@ -233,10 +239,11 @@ void UnsyncedFiles::Sync::end(const FileId* synced) noexcept {
 
 // Every failed sync is counted, so any other error has lost nothing, and must not look as if it
 // had.
-Status UnsyncedFiles::Sync::end_flush(Status status) noexcept {
+Status UnsyncedFiles::Sync::end_flush(Status status, const Range* range) noexcept {
   const int cause = errno;
   const bool succeeded = status == Status::ok;
-  Status ended = finish([&](const UnsyncedEntry&) { return succeeded; }, succeeded);
+  Status ended = finish([&](const UnsyncedEntry& entry) { return succeeded && entry.is_in(range); },
+                        succeeded && range == nullptr);
   StateHeader& header = state_.header;
   Backoff backoff(timeout_);
   for (std::uint64_t others = header.syncing; ended == Status::ok &&

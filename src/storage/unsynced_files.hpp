@@ -34,7 +34,14 @@ struct Writes {
   std::atomic<std::uint64_t> failures{0};  // STATE's count at that time.
 };
 
+// Null stands for all forks.
+inline bool touches(const Range* range, FileId id) noexcept {
+  id.block = range != nullptr ? range->fields().first.block : 0;
+  return range == nullptr || range->contains(id);
+}
+
 struct UnsyncedEntry {
+  bool is_in(const Range* range) const noexcept { return parent != 0 || touches(range, id); }
   bool stands_for(const UnsyncedEntry& other) const noexcept {
     return parent == other.parent && (parent != 0 || id == other.id);
   }
@@ -58,7 +65,7 @@ class UnsyncedFiles {
       : directory_(directory), state_(std::move(state)) {}
 
   // Each comes both before and after a change.
-  Status record(const FileId& id, const File& file, Writes& writes) const noexcept;
+  BUFMAP_API Status record(const FileId& id, const File& file, Writes& writes) const noexcept;
   Status record_name(const FileId& id, const char* name) const noexcept;
 
   // Applies rule 3 to a descriptor that is about to be closed. If STATE cannot be had, the kernel
@@ -96,8 +103,8 @@ class UnsyncedFiles::Sync {
 
   // Strikes out the entry of `synced`, if there is one.
   void end(const FileId* synced) noexcept;
-  // Ends a sync of all entries, whose result was `status`, and gives the verdict of rule 2.
-  Status end_flush(Status status) noexcept;
+  // Ends a sync of a range's entries, whose result was `status`, and gives the verdict of rule 2.
+  Status end_flush(Status status, const Range* range = nullptr) noexcept;
 
  private:
   Sync(StateFile state, Timeout timeout) noexcept : state_(std::move(state)), timeout_(timeout) {}

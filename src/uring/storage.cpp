@@ -1,9 +1,13 @@
-// The file storage with a queue of reads on io_uring.
+// The file storage with a queue on io_uring.
 //
-// Each read is submitted as it starts. Its file is registered with the ring under its ticket, since
-// the kernel may look a descriptor up late, and so a read in flight keeps none open. A read that is
-// refused, short or failed is only reported: the pool then reads through the file storage, which
-// finishes partial transfers and names the cause.
+// A read is submitted as it starts. Its file is registered with the ring under its ticket, since
+// the kernel may look a descriptor up late, and so a read in flight keeps none open. Writes are
+// submitted together, as one is asked for. Each keeps its use of the file, which it lists as
+// unsynced before and after, as any write does. If its process dies, the pool writes the pages
+// again.
+//
+// A transfer that is refused, short or failed is only reported: the pool then repeats it through
+// the file storage, which finishes partial transfers and names the cause.
 #include <bufmap/detail/os/private_memory.hpp>
 #include <bufmap/process.hpp>
 #include <bufmap/uring.hpp>
@@ -14,6 +18,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <optional>
 #include <utility>
 
 #include "os/errors.hpp"
@@ -25,6 +30,9 @@ namespace bufmap::uring {
 namespace {
 
 using detail::ForkFiles;
+using detail::OpenFile;
+using Access = detail::FileCache::Access;
+using Pages = std::span<const void* const>;
 
 constexpr std::uint32_t kMaxDepth = 64;
 
@@ -47,7 +55,7 @@ Status open_ring(std::uint32_t depth, io_uring& ring) noexcept {
   return status;
 }
 
-// A ring outlives its process until its last read has ended, and keeps its registered files as
+// A ring outlives its process until its last transfer has ended, and keeps its registered files as
 // long. So after a place for each ticket, it is given one that locks the directory's byte at the
 // process's id.
 bool register_files(io_uring& ring, std::uint32_t depth, const ForkFiles& files) noexcept {
@@ -63,7 +71,7 @@ bool register_files(io_uring& ring, std::uint32_t depth, const ForkFiles& files)
   return done;
 }
 
-// One that can get no ring refuses every read.
+// One that can get no ring refuses every transfer.
 class Queue {
  public:
   Queue(ForkFiles& files, std::uint32_t depth) noexcept
@@ -81,72 +89,117 @@ class Queue {
     }
   }
 
-  Status start(std::uint32_t ticket, const Tag& first, std::span<void* const> pages) noexcept {
-    const ForkFiles::Place place = files_.place_of(first);
-    if (!has_ring_ || pages.size() > place.blocks ||
-        !std::ranges::all_of(pages, [&](void* page) { return files_.can_transfer(page); })) {
-      return Status::uring_unavailable;
-    }
-    const auto file = files_.cache().open(place.file, detail::FileCache::Access::read);
-    if (!file) {
-      return file.status();
-    }
-    if (int fd = file->file().fd(); io_uring_register_files_update(&ring_, ticket, &fd, 1) != 1) {
-      return Status::uring_unavailable;
-    }
-    Read& read = reads_[ticket];
-    std::ranges::transform(pages, read.parts, [&](void* page) {
-      return iovec{page, files_.page_size()};
-    });
-    read.bytes = pages.size() * files_.page_size();
-    read.watch = {};
+  int descriptor() const noexcept { return has_ring_ ? ring_.ring_fd : -1; }
 
-    io_uring_sqe* const entry =
-        refused_ != nullptr ? std::exchange(refused_, nullptr) : io_uring_get_sqe(&ring_);
-    io_uring_prep_readv(entry, static_cast<int>(ticket), read.parts,
-                        static_cast<unsigned>(pages.size()), place.offset);
-    entry->flags |= IOSQE_FIXED_FILE;
-    entry->user_data = ticket;
-    if (const int submitted = io_uring_submit(&ring_); submitted != 1) {
-      refused_ = entry;
-      errno = submitted < 0 ? -submitted : EAGAIN;
-      return Status::read_failed;
+  Status start_read(std::uint32_t ticket, const Tag& first, Pages pages) noexcept {
+    const ForkFiles::Place place = files_.place_of(first);
+    const Result<OpenFile> use = open(place, pages, Access::read);
+    if (!use) {
+      return use.status();
     }
-    return Status::ok;
+    if (int fd = use->file().fd();
+        !submit() || io_uring_register_files_update(&ring_, ticket, &fd, 1) != 1) {
+      return Status::uring_unavailable;
+    }
+    prepare(ticket, IORING_OP_READV, static_cast<int>(ticket), place, pages).flags |=
+        IOSQE_FIXED_FILE;
+    const bool submitted = submit();
+    refused_ -= submitted ? 0 : 1;
+    return submitted ? Status::ok : Status::read_failed;
+  }
+
+  // A file for which the cache has no room is refused, so that `open_files` holds.
+  Status start_write(std::uint32_t ticket, const Tag& first, Pages pages) noexcept {
+    const ForkFiles::Place place = files_.place_of(first);
+    Result<OpenFile> use = open(place, pages, Access::write);
+    const Status status = !use ? use.status() : use->is_cached() ? use->record() : Status::busy;
+    if (status == Status::ok) {
+      const int fd = transfers_[ticket].written.emplace(std::move(*use)).file().fd();
+      prepare(ticket, IORING_OP_WRITEV, fd, place, pages);
+    }
+    return status;
   }
 
   int finish(bool wait, std::uint32_t& ticket) noexcept {
-    io_uring_cqe* ended = nullptr;
-    // A wait that is interrupted or fails goes on, since the kernel may still write to the pages.
-    while ((wait ? io_uring_wait_cqe(&ring_, &ended) : io_uring_peek_cqe(&ring_, &ended)) != 0) {
-      if (!wait) {
-        return BUFMAP_NONE;
+    int result = -EAGAIN;
+    if (submit(); refused_ != 0) {
+      ticket = tickets_[--refused_];
+    } else {
+      io_uring_cqe* ended = nullptr;
+      // A wait that is interrupted or fails goes on, since the kernel may still use the pages.
+      while ((wait ? io_uring_wait_cqe(&ring_, &ended) : io_uring_peek_cqe(&ring_, &ended)) != 0) {
+        if (!wait) {
+          return BUFMAP_NONE;
+        }
       }
+      ticket = static_cast<std::uint32_t>(ended->user_data);
+      result = ended->res;
+      io_uring_cqe_seen(&ring_, ended);
     }
-    ticket = static_cast<std::uint32_t>(ended->user_data);
-    const int result = ended->res;
-    io_uring_cqe_seen(&ring_, ended);
-    // After a fork, a direct read into private memory may have gone to the child.
-    if (result < 0 || (files_.is_direct() && reads_[ticket].watch.saw_fork())) {
-      errno = result < 0 ? -result : EAGAIN;
-      return BUFMAP_E_READ_FAILED;
-    }
-    return std::cmp_equal(result, reads_[ticket].bytes) ? BUFMAP_OK : BUFMAP_E_SHORT_READ;
+    return static_cast<int>(conclude(transfers_[ticket], result));
   }
 
  private:
-  struct Read {
+  struct Transfer {
     detail::ForkWatch watch;
+    std::optional<OpenFile> written;
     std::size_t bytes = 0;
     iovec parts[BUFMAP_MAX_JOINED_PAGES];
   };
 
+  Result<OpenFile> open(const ForkFiles::Place& place, Pages pages, Access access) noexcept {
+    const bool fits = has_ring_ && pages.size() <= place.blocks && files_.can_transfer(pages);
+    return fits ? files_.cache().open(place.file, access) : Status::uring_unavailable;
+  }
+
+  io_uring_sqe& prepare(std::uint32_t ticket, int operation, int fd, const ForkFiles::Place& place,
+                        Pages pages) noexcept {
+    Transfer& transfer = transfers_[ticket];
+    std::ranges::transform(pages, transfer.parts, [&](const void* page) {
+      return iovec{const_cast<void*>(page), files_.page_size()};
+    });
+    transfer.bytes = pages.size() * files_.page_size();
+    transfer.watch = {};
+    io_uring_sqe& entry = *io_uring_get_sqe(&ring_);
+    io_uring_prep_rw(operation, &entry, fd, transfer.parts, static_cast<unsigned>(pages.size()),
+                     place.offset);
+    entry.user_data = ticket;
+    return entry;
+  }
+
+  // The entries that the kernel does not take are withdrawn, and their tickets are refused.
+  bool submit() noexcept {
+    if (io_uring_sq_ready(&ring_) != 0) {
+      io_uring_submit(&ring_);
+    }
+    io_uring_sq& queue = ring_.sq;
+    const unsigned taken = *queue.khead;
+    for (unsigned left = taken; left != queue.sqe_tail; ++left) {
+      tickets_[refused_++] =
+          static_cast<std::uint8_t>(queue.sqes[left & *queue.kring_mask].user_data);
+    }
+    return std::exchange(queue.sqe_tail, *queue.ktail = queue.sqe_head = taken) == taken;
+  }
+
+  // After a fork, a direct read into private memory may have gone to the child.
+  Status conclude(Transfer& transfer, int result) noexcept {
+    const bool is_whole = std::cmp_equal(result, transfer.bytes);
+    errno = result < 0 ? -result : EAGAIN;
+    if (!transfer.written) {
+      const bool is_sound = result >= 0 && !(files_.is_direct() && transfer.watch.saw_fork());
+      return !is_sound ? Status::read_failed : is_whole ? Status::ok : Status::short_read;
+    }
+    const Status status = is_whole ? transfer.written->record() : Status::write_failed;
+    transfer.written.reset();
+    return status;
+  }
+
   ForkFiles& files_;
   io_uring ring_{};
   bool has_ring_;
-  // An entry that the kernel did not take cannot be withdrawn, so the next read overwrites it.
-  io_uring_sqe* refused_ = nullptr;
-  Read reads_[kMaxDepth];
+  std::size_t refused_ = 0;  // That many of `tickets_` have failed without the kernel.
+  std::uint8_t tickets_[kMaxDepth] = {};
+  Transfer transfers_[kMaxDepth];
 };
 
 int open_queue(void* context, std::uint32_t depth, void** queue) noexcept {
@@ -162,7 +215,7 @@ constexpr StorageExtensions kExtensions = [] {
   all.open_queue = open_queue;
   all.start_read = [](void* queue, std::uint32_t ticket, const Tag* first, void* const* pages,
                       std::uint32_t count) noexcept {
-    return static_cast<int>(static_cast<Queue*>(queue)->start(ticket, *first, {pages, count}));
+    return static_cast<int>(static_cast<Queue*>(queue)->start_read(ticket, *first, {pages, count}));
   };
   all.finish_read = [](void* queue, int wait, std::uint32_t* ticket) noexcept {
     return static_cast<Queue*>(queue)->finish(wait != 0, *ticket);
@@ -174,13 +227,28 @@ constexpr StorageExtensions kExtensions = [] {
     const int directory = static_cast<ForkFiles*>(context)->directory_descriptor();
     return detail::test_byte_lock(directory, process) == detail::Liveness::dead ? 0 : 1;
   };
+  all.queue_descriptor = [](void* queue) noexcept {
+    return static_cast<Queue*>(queue)->descriptor();
+  };
+  return all;
+}();
+
+// A buffered write is a copy, which the kernel would only hand to another thread.
+constexpr StorageExtensions kDirectExtensions = [] {
+  StorageExtensions all = kExtensions;
+  all.start_write = [](void* queue, std::uint32_t ticket, const Tag* first,
+                       const void* const* pages, std::uint32_t count) noexcept {
+    return static_cast<int>(
+        static_cast<Queue*>(queue)->start_write(ticket, *first, {pages, count}));
+  };
   return all;
 }();
 
 }  // namespace
 
 Result<Storage> make_storage(const Storage& files) noexcept {
-  if (ForkFiles::of(files) == nullptr) {
+  const ForkFiles* const inner = ForkFiles::of(files);
+  if (inner == nullptr) {
     return Status::bad_option;
   }
   io_uring ring{};
@@ -191,8 +259,9 @@ Result<Storage> make_storage(const Storage& files) noexcept {
   Storage storage = files;
   storage.read = kExtensions.read;
   storage.write = kExtensions.write;
-  const Status status = set_extensions(storage, &kExtensions);
-  return status == Status::ok ? Result<Storage>(storage) : status;
+  storage.sync = files.sync == files.extensions->sync ? kExtensions.sync : files.sync;
+  storage.extensions = inner->is_direct() ? &kDirectExtensions : &kExtensions;
+  return storage;
 }
 
 }  // namespace bufmap::uring

@@ -226,7 +226,9 @@ TestFileSystem::TestFileSystem(std::string path, std::function<int(Call)> before
   calls.pwritev = write;
   calls.fsync = sync;
   calls.fdatasync = sync;
-  calls.sync_file_range = [](int fd, off_t, off_t, unsigned) { return check_write_back(fd); };
+  calls.sync_file_range = [](int fd, off_t, off_t, unsigned flags) {
+    return flags == SYNC_FILE_RANGE_WRITE ? 0 : check_write_back(fd);
+  };
   calls.openat = open;
   calls.close = close;
   calls.pread = [](int fd, void* data, std::size_t size, off_t offset) {

@@ -59,6 +59,51 @@ TEST_F(Syncs, CoverWhatChangedAndNoMore) {
   EXPECT_EQ(sync(files), Synced{"data"});
 }
 
+TEST_F(Syncs, OneOfARangeLeavesOtherForksForTheNext) {
+  const Letters files(path), other(path);
+  fill(files, 3);
+  const Range range = Range::blocks(page_at(1, 5), 6);
+  synced.clear();
+  ASSERT_EQ(other->sync_range(&range, true), Status::ok);
+  EXPECT_EQ(synced, (Synced{"1_2_1_0", "data"}));
+  EXPECT_EQ(sync(other), (Synced{"1_2_0_0", "1_2_2_0"}));
+}
+
+TEST_F(Syncs, StartingWriteBackWaitsForNothingAndCoversNothing) {
+  const Letters files(path);
+  fill(files, 2);
+  sync(files);
+  fill(files, 1);
+  synced.clear();
+  const auto real =
+      std::exchange(detail::file_calls.sync_file_range, [](int fd, off_t, off_t, unsigned flags) {
+        synced.insert(name_behind(fd) + (flags == SYNC_FILE_RANGE_WRITE ? " started" : " awaited"));
+        return 0;
+      });
+  ASSERT_EQ(files->sync_range(nullptr, false), Status::ok);
+  EXPECT_EQ(synced, Synced{"1_2_0_0 started"});
+  detail::file_calls.sync_file_range = real;
+  EXPECT_EQ(sync(files), Synced{"1_2_0_0"});
+}
+
+TEST_F(Syncs, NonePaysForATemporaryFork) {
+  const auto is_temporary = [](const Tag* fork) -> int { return fork->relation != 0; };
+  const Letters files(path, {.open_files = 2, .segment_blocks = 1, .is_temporary = is_temporary});
+  synced.clear();
+  for (std::uint32_t relation = 1; relation < 6; ++relation) {
+    ASSERT_EQ(files.put(page_at(relation, 0, 9), 't'), Status::ok);
+    ASSERT_EQ(files->grow_fork(page_at(relation, 1, 9), 2), Status::ok);
+    ASSERT_EQ(files->drop(Range::blocks(page_at(relation, 2, 9))), Status::ok);
+  }
+  ASSERT_EQ(files->drop(Range::relation(page_at(1))), Status::ok);
+  ASSERT_EQ(files->sync(), Status::ok);
+  EXPECT_EQ(synced, Synced{});
+  EXPECT_EQ(files.get(page_at(1, 0, 9)), message(Status::no_such_page));
+  EXPECT_EQ(files.get(page_at(2, 0, 9)), "t");
+  fill(files, 1);
+  EXPECT_EQ(sync(files), (Synced{"1_2_0_0", "data"}));
+}
+
 TEST_F(Syncs, CoverAProcessThatDiedInsideAWriteOrASync) {
   fill(Letters(path), 3);
   sync(Letters(path));

@@ -204,7 +204,7 @@ TEST_F(DirectIo, TakesPagesAtAnyAddress) {
   const Letters files(path, {.direct_io = true});
   for (const std::uint32_t shift : {0U, 1U, 128U}) {
     const ScatteredPages run(3, shift);
-    EXPECT_EQ(files->can_transfer(run.pages[0]), shift == 0);
+    EXPECT_EQ(files->can_transfer(run.pages), shift == 0);
     ASSERT_EQ(files->write_pages(page_at(shift), run.pages), Status::ok);
     run.clear();
     ASSERT_EQ(files->read_pages(page_at(shift), run.pages), Status::ok);
@@ -241,7 +241,7 @@ TEST_F(Transfers, OptionsAreChecked) {
   options.open_files = BUFMAP_FILE_STORAGE_MAX_OPEN_FILES + 1;
   EXPECT_EQ(open(), BUFMAP_E_BAD_OPTION);
   options = {};
-  options.reserved[1] = 1;
+  options.reserved[0] = 1;
   EXPECT_EQ(open(), BUFMAP_E_BAD_OPTION);
   options = {};
   options.segment_blocks = std::uint64_t{1} << 32;

@@ -1,4 +1,4 @@
-// Gives any storage a queue of reads that needs no thread, and so behaves the same in every run.
+// Gives any storage a queue that needs no thread, and so behaves the same in every run.
 #pragma once
 
 #include <bufmap/storage.hpp>
@@ -53,11 +53,17 @@ class QueuedStorage {
       };
       return all;
     }();
+    static constexpr StorageExtensions kWithWrites = [] {
+      StorageExtensions all = kExtensions;
+      all.start_write = start_write;
+      return all;
+    }();
     Storage storage = make_storage(*this);
-    static_cast<void>(set_extensions(storage, &kExtensions));
+    static_cast<void>(set_extensions(storage, queues_writes ? &kWithWrites : &kExtensions));
     return storage;
   }
 
+  bool queues_writes = false;  // Set it before storage(). All that follows holds for them too.
   Copy copy = Copy::at_finish;
   bool ends_unasked = false;  // Otherwise a read ends only when the pool waits.
   bool newest_first = false;
@@ -71,15 +77,16 @@ class QueuedStorage {
   std::size_t most_in_flight = 0, waits = 0;
 
  private:
-  struct Read {
+  struct Transfer {
     std::uint32_t ticket;
     Tag first;
     std::span<void* const> pages;
-    Status status;
+    bool is_write;
+    Status status = Status::ok;
   };
   struct Queue {
     QueuedStorage& self;
-    std::vector<Read> reads;
+    std::vector<Transfer> reads;
   };
 
   static int open_queue(void* context, std::uint32_t /*depth*/, void** queue) {
@@ -88,16 +95,32 @@ class QueuedStorage {
     return static_cast<int>(self.opening);
   }
 
+  Status transfer(const Transfer& read) const {
+    Status status = read.is_write ? Status::ok : read_pages(read.first, read.pages);
+    Tag tag = read.first;
+    for (std::size_t i = 0; read.is_write && i < read.pages.size() && status == Status::ok;
+         ++i, ++tag.block) {
+      status = write(tag, {static_cast<const std::byte*>(read.pages[i]), page_size()});
+    }
+    return status;
+  }
+
   static int start_read(void* queue, std::uint32_t ticket, const Tag* first, void* const* pages,
                         std::uint32_t count) {
+    return start(queue, {ticket, *first, {pages, count}, false});
+  }
+  static int start_write(void* queue, std::uint32_t ticket, const Tag* first,
+                         const void* const* pages, std::uint32_t count) {
+    return start(queue, {ticket, *first, {const_cast<void* const*>(pages), count}, true});
+  }
+  static int start(void* queue, Transfer read) {
     auto& [self, reads] = *static_cast<Queue*>(queue);
     if (self.starting == Status::ok) {
-      const Status status =
-          self.copy == Copy::at_start ? self.read_pages(*first, {pages, count}) : Status::ok;
-      reads.push_back({ticket, *first, {pages, count}, status});
+      read.status = self.copy == Copy::at_start ? self.transfer(read) : Status::ok;
+      reads.push_back(read);
       if (self.records) {
-        self.lengths.push_back(count);
-        self.targets.insert(self.targets.end(), pages, pages + count);
+        self.lengths.push_back(static_cast<std::uint32_t>(read.pages.size()));
+        self.targets.insert(self.targets.end(), read.pages.begin(), read.pages.end());
         self.most_in_flight = std::max(self.most_in_flight, reads.size());
       }
     }
@@ -113,14 +136,13 @@ class QueuedStorage {
       ++self.waits;
     }
     const auto chosen = self.newest_first ? reads.end() - 1 : reads.begin();
-    const Read read = *chosen;
+    const Transfer read = *chosen;
     reads.erase(chosen);
     *ticket = read.ticket;
     for (void* const page : self.records ? read.pages : std::span<void* const>()) {
       std::erase(self.targets, page);
     }
-    return static_cast<int>(self.copy == Copy::at_start ? read.status
-                                                        : self.read_pages(read.first, read.pages));
+    return static_cast<int>(self.copy == Copy::at_start ? read.status : self.transfer(read));
   }
 
   Storage inner_;

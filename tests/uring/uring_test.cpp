@@ -6,9 +6,11 @@
 #include <linux/filter.h>
 #include <linux/io_uring.h>
 #include <linux/seccomp.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "os/errors.hpp"
 #include "pool/fixture.hpp"
 #include "support/clients.hpp"
 
@@ -205,6 +207,108 @@ TEST_F(Uring, ARingIsNeverOnAStandardDescriptor) {
                 ASSERT_EQ(client.prefetch(block(0)), Status::ok);
                 EXPECT_EQ(fcntl(STDIN_FILENO, F_GETFD), -1);
               }).succeeded());
+}
+
+// The queue alone, with direct I/O.
+class UringWrites : public Uring {
+ protected:
+  static constexpr std::uint32_t kDepth = 32;
+
+  void SetUp() override {
+    Uring::SetUp();
+    auto opened =
+        FileStorage::open(directory.c_str(), kPageSize, {.open_files = 2, .direct_io = true});
+    if (IsSkipped() || opened.status() == Status::no_direct_io) {
+      GTEST_SKIP() << "it needs io_uring and direct I/O";
+    }
+    storage_ = *uring::make_storage(direct_.emplace(std::move(*opened)));
+    ASSERT_EQ(calls().open_queue(storage_.context, kDepth, &queue), BUFMAP_OK);
+  }
+  void TearDown() override {
+    if (queue != nullptr) {
+      calls().close_queue(queue);
+    }
+  }
+
+  const StorageExtensions& calls() const { return *storage_.extensions; }
+  int start_write(std::uint32_t ticket, const Tag& tag) {
+    put(pages_[ticket], tag, 5);
+    parts_[ticket] = pages_[ticket];
+    return calls().start_write(queue, ticket, &tag, &parts_[ticket], 1);
+  }
+  // Each ticket below `count` must end once, with `result`.
+  void finish(std::uint32_t count, int result) {
+    std::uint64_t ended = 0;
+    for (std::uint32_t i = 0, ticket = 0; i < count; ++i) {
+      EXPECT_EQ(calls().finish_read(queue, 1, &ticket), result);
+      ended |= std::uint64_t{1} << ticket;
+    }
+    EXPECT_EQ(ended, (std::uint64_t{1} << count) - 1);
+  }
+  int files_synced_by_another() {
+    const FileFaults faults;
+    const Storage& other = files;
+    EXPECT_EQ(other.sync(other.context), BUFMAP_OK);
+    return faults.sync.count;
+  }
+
+  void* queue = nullptr;
+
+ private:
+  alignas(4096) static inline std::byte pages_[kDepth][kPageSize];
+  const void* parts_[kDepth] = {};
+  std::optional<FileStorage> direct_;
+  Storage storage_{};
+};
+
+TEST_F(UringWrites, AWriteIsLeftForTheFirstSyncAfterItsEnd) {
+  files_synced_by_another();
+  for (std::uint32_t i = 0; i < kDepth; ++i) {
+    ASSERT_EQ(start_write(i, block(i * 7)), BUFMAP_OK);
+  }
+  EXPECT_EQ(files_synced_by_another(), 1);
+  finish(kDepth, BUFMAP_OK);
+  EXPECT_EQ(files_synced_by_another(), 1);
+  PoolClient client = attach_to(files);
+  for (std::uint32_t i = 0; i < kDepth * 7; ++i) {
+    ASSERT_EQ(value_of(client, block(i)), i % 7 == 0 ? 5U : 0U);
+  }
+}
+
+TEST_F(UringWrites, WritesThatTheKernelRefusesEndAsFailed) {
+  EXPECT_TRUE(Child([&] {
+                deny(SYS_io_uring_enter, EAGAIN);
+                for (int round = 0; round < 3; ++round) {
+                  for (std::uint32_t i = 0; i < kDepth; ++i) {
+                    ASSERT_EQ(start_write(i, block(i)), BUFMAP_OK);
+                  }
+                  finish(kDepth, BUFMAP_E_WRITE_FAILED);
+                }
+              }).succeeded());
+}
+
+TEST_F(UringWrites, NoneIsQueuedPastOpenFilesOrWithoutDirectIo) {
+  for (const char* name : {"1_2_8_0", "1_2_9_0"}) {
+    std::filesystem::copy_file(directory / "1_2_7_0", directory / name);
+  }
+  ASSERT_EQ(start_write(0, block(0, 7)), BUFMAP_OK);
+  ASSERT_EQ(start_write(1, block(0, 8)), BUFMAP_OK);
+  EXPECT_EQ(start_write(2, block(0, 9)), BUFMAP_E_BUSY);
+  finish(2, BUFMAP_OK);
+  EXPECT_EQ(uring::make_storage(files)->extensions->start_write, nullptr);
+}
+
+TEST_F(UringWrites, TheDescriptorIsReadableWhileATransferHasEnded) {
+  alignas(4096) static std::byte page[kPageSize];
+  void* const part = page;
+  const Tag tag = block(3);
+  pollfd ready{calls().queue_descriptor(queue), POLLIN, 0};
+  EXPECT_EQ(poll(&ready, 1, 0), 0);
+  ASSERT_EQ(calls().start_read(queue, 0, &tag, &part, 1), BUFMAP_OK);
+  ASSERT_EQ(detail::uninterrupted([&] { return poll(&ready, 1, -1); }), 1);
+  std::uint32_t ticket = 1;
+  EXPECT_EQ(calls().finish_read(queue, 0, &ticket), BUFMAP_OK);
+  EXPECT_EQ(poll(&ready, 1, 0), 0);
 }
 
 }  // namespace

@@ -50,11 +50,12 @@ typedef struct bufmap_storage {
  *
  * A program may copy a storage and replace some of its members. The pool then leaves out whatever
  * would bypass the replacement: the functions for reading unless `context` and `read` are
- * unchanged, and those for writing unless `context` and `write` are. */
+ * unchanged, those for writing unless `context` and `write` are, and `sync_range` unless `context`
+ * and `sync` are. */
 typedef struct bufmap_storage_extensions {
   /** The storage's own `read`, for which `read_pages` and the queue stand in. */
   int (*read)(void* context, const bufmap_tag* tag, void* page);
-  /** The storage's own `write`, for which `write_pages` and `grow_fork` stand in. */
+  /** The storage's own `write`, for which `write_pages`, `grow_fork` and `start_write` stand in. */
   int (*write)(void* context, const bufmap_tag* tag, const void* page);
 
   /** Called as a client attaches, which an error refuses. `pool` is not zero, and is the same for
@@ -73,30 +74,48 @@ typedef struct bufmap_storage_extensions {
    * `first` is the block after the fork's last. A failure must leave the fork's size as it was. */
   int (*grow_fork)(void* context, const bufmap_tag* first, uint32_t count);
 
-  /** Makes a queue for up to `depth` reads in flight. One thread uses it at a time, and never in a
-   * forked child. Give all four functions of the queue or none. */
+  /** Makes a queue for up to `depth` transfers in flight. One thread uses it at a time, and never
+   * in a forked child. Give this and the next three functions, or none. */
   int (*open_queue)(void* context, uint32_t depth, void** queue);
   /** Begins what `read_pages` does. `ticket` is below the depth, and is not in flight. The array
    * `pages` lasts until the read is finished. After an error the read is not in flight. The read
    * may overlap a write or a drop of its pages, and the pool then discards what it brings. */
   int (*start_read)(void* queue, uint32_t ticket, const bufmap_tag* first, void* const* pages,
                     uint32_t count);
-  /** Sets `*ticket` to a read that has ended, and returns its result. If none has ended, it waits
-   * if `wait` is not zero, and otherwise returns BUFMAP_NONE. Some read is in flight. */
+  /** Sets `*ticket` to a read or write that has ended, and returns its result. If none has, it
+   * waits if `wait` is not zero, and otherwise returns BUFMAP_NONE. At least one is in flight. */
   int (*finish_read)(void* queue, int wait, uint32_t* ticket);
-  /** Frees a queue that has no read in flight. */
+  /** Frees a queue that has nothing in flight. */
   void (*close_queue)(void* queue);
-  /** Returns 0 only if no queue that a dead process opened can still write to memory. `process` is
+  /** Returns 0 only if no queue that a dead process opened can still read or write. `process` is
    * its bufmap_process_id(). Without this, the buffers of its queued reads stay pinned for good. */
   int (*has_queue)(void* context, uint64_t process);
+  /** Queues what `write_pages` does, for blocks that the fork has. It need not begin before the
+   * next `finish_read`, which also ends it. The pages stay unchanged until then, and the rest is as
+   * for `start_read`. After an error from either call the pool uses `write_pages`, to learn why. */
+  int (*start_write)(void* queue, uint32_t ticket, const bufmap_tag* first,
+                     const void* const* pages, uint32_t count);
+  /** A descriptor that polls as readable while `finish_read` would not wait, or -1. */
+  int (*queue_descriptor)(void* queue);
 
-  uint64_t reserved[7]; /**< Must be zero. */
+  /** The storage's own `sync`, for which `sync_range` stands in. */
+  int (*sync)(void* context);
+  /** Does what `sync` does, for at least the forks that `range` touches; NULL means all. If `wait`
+   * is zero it only starts to write back what this process has written, and promises nothing. */
+  int (*sync_range)(void* context, const bufmap_range* range, int wait);
+  /** Nonzero for a fork that no sync has to cover. The answer must be the same in every process,
+   * for as long as the fork exists. It always gets the context that the extensions were set with.
+   */
+  int (*is_temporary)(void* context, const bufmap_tag* fork);
+
+  uint64_t reserved[2]; /**< Must be zero. */
 } bufmap_storage_extensions;
 
 /** Records `extensions` and the present context in the storage, or clears them if it is NULL. Set
  * the storage's other members first. `extensions` is not copied, and must outlive the storage's
- * clients. Fails with BUFMAP_E_BAD_OPTION if its `read` or `write` is not the storage's, if it has
- * only a part of a group of functions, or if its reserved words are not zero. */
+ * clients. Fails with BUFMAP_E_BAD_OPTION if its `read`, its `write`, or with `sync_range` its
+ * `sync`, is not the storage's, if it has only a part of a group of functions, or if its reserved
+ * words are not zero. */
 BUFMAP_API int bufmap_storage_set_extensions(bufmap_storage* storage,
                                              const bufmap_storage_extensions* extensions);
 
@@ -133,7 +152,10 @@ typedef struct bufmap_file_storage_options {
   const bufmap_file_names* names;
   /** The blocks in each file of a fork but its last, below 2^32; 0 means one file to a fork. */
   uint64_t segment_blocks;
-  uint64_t reserved[2]; /**< Must be zero. */
+  /** NULL, or says which forks need no durability, as in bufmap_storage_extensions. Their files are
+   * never synced, so after a power failure the host must drop them. */
+  int (*is_temporary)(const bufmap_tag* fork);
+  uint64_t reserved[1]; /**< Must be zero. */
 } bufmap_file_storage_options;
 
 /** Opens a directory of forks' files, and creates it (not its parents) if it is missing.
