@@ -52,6 +52,7 @@ class BufferPool {
   static constexpr std::size_t kMaxPins = BUFMAP_POOL_MAX_PINS;
   static constexpr std::uint32_t kMaxHotAfter = BUFMAP_POOL_MAX_HOT_AFTER;
   static constexpr std::uint32_t kNeverHot = BUFMAP_POOL_NEVER_HOT;
+  static constexpr std::uint32_t kMaxHostBytes = BUFMAP_POOL_MAX_HOST_BYTES;
 
   struct Config {
     std::size_t buffers = 0;         ///< At most Table::kMaxCapacity.
@@ -61,6 +62,8 @@ class BufferPool {
     /// means 16 + max_clients, up to kMaxHotAfter.
     std::uint32_t hot_after = 0;
     std::uint64_t seed = 0;  ///< Varies the hash. Make it random if others can choose tags.
+    /// The size of Page::host_data(): a multiple of 8, up to kMaxHostBytes.
+    std::uint32_t host_bytes = 0;
 
     friend bool operator==(const Config&, const Config&) = default;
   };

@@ -232,7 +232,7 @@ class Conversion {
     return Status::ok;
   }
 
-  // Tells the parts that only advise of the buffer's page.
+  // Tells the parts that are built anew of the buffer's page.
   static void admit(const SharedPool& pool, BufferId buffer) noexcept {
     Descriptor& descriptor = pool.descriptor(buffer);
     descriptor.set_reads(0);
@@ -241,6 +241,9 @@ class Conversion {
     if (const Key key = descriptor.key(); (descriptor.state() & kValid) != 0) {
       pool.extent(key.tag()).cover(key.tag());
       pool.hints.add(Position(key.tag()), buffer);
+    }
+    if ((descriptor.state() & kDirty) != 0) {
+      pool.dirty.add(buffer);
     }
   }
 

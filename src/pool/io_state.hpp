@@ -6,13 +6,17 @@
 #include <bufmap/status.hpp>
 #include <bufmap/tag.hpp>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "pool/signed_lock.hpp"
 
 namespace bufmap::detail::pool {
 
-// Zero means no position.
+// In these two, zero means no position.
+inline std::uint64_t first_position(std::uint64_t a, std::uint64_t b) noexcept {
+  return std::min(a - 1, b - 1) + 1;
+}
 inline void lower_position(Atomic<std::uint64_t>& oldest, std::uint64_t position) noexcept {
   std::uint64_t seen = oldest.load(relaxed);
   while (position != 0 && (seen == 0 || position < seen) &&
@@ -26,6 +30,13 @@ struct alignas(32) BufferIo {
     newest.store(0, relaxed);
     oldest.store(0, relaxed);
     awaited_sync.store(0, release);
+  }
+
+  // The position of the first change that no write has finished with. Positions only pass from the
+  // first word to the second, so this needs no lock.
+  std::uint64_t first_unwritten() const noexcept {
+    const std::uint64_t later = oldest.load(acquire);  // Pairs with the release in take_changes().
+    return first_position(oldest_in_write.load(relaxed), later);
   }
 
   // A buffer with kQueued has no page to write. Until its read has ended, this then has its

@@ -1,11 +1,11 @@
 // Where the parts of a pool lie in its memory, in layout version 3:
 //
-//   [header][client slots][client records][descriptors][I/O state][mapping][..][pages][..]
+//   [header][client slots][client records][descriptors][I/O state][mapping][..][pages][..][host]
 //
 // A pool is exactly as large as in the earlier versions, so that one of those can be converted
 // where it lies. The pages start wherever their address is aligned for direct I/O. That leaves a
-// gap before them and one after, for the control block, the replacement policy's area, the extents
-// and the hints.
+// gap before them and one after, for the control block, the replacement policy's area, the dirty
+// set, the extents and the hints. The host's bytes, which no earlier version had, follow all that.
 #pragma once
 
 #include <bufmap/detail/os/client_slots.hpp>
@@ -20,6 +20,7 @@
 
 #include "memory/cache_identity.hpp"
 #include "pool/client_record.hpp"
+#include "pool/dirty_set.hpp"
 #include "pool/extent.hpp"
 #include "pool/io_state.hpp"
 #include "pool/move.hpp"
@@ -37,17 +38,21 @@ inline constexpr Format kFormat{magic("bufmpool"), 3};
 // The configuration as it is stored, in every version.
 struct StoredConfig {
   static StoredConfig of(const Config& config) noexcept {
-    StoredConfig stored{config.buffers,   config.max_clients, config.page_size,
-                        config.hot_after, config.seed,        0};
+    const std::uint64_t counts = config.max_clients | std::uint64_t{config.host_bytes} << 32;
+    StoredConfig stored{config.buffers, counts, config.page_size, config.hot_after, config.seed, 0};
     stored.checksum = stored.expected_checksum();
     return stored;
   }
-  Config config() const noexcept { return {buffers, max_clients, page_size, hot_after, seed}; }
+  Config config() const noexcept {
+    const auto host_bytes = static_cast<std::uint32_t>(counts >> 32);
+    return {buffers, static_cast<std::uint32_t>(counts), page_size, hot_after, seed, host_bytes};
+  }
   std::uint64_t expected_checksum() const noexcept {
-    return hash(Key{buffers, max_clients << 32 | hot_after, page_size}, seed);
+    return hash(Key{buffers | counts >> 32 << 32, counts << 32 | hot_after, page_size}, seed);
   }
 
-  std::uint64_t buffers, max_clients;
+  std::uint64_t buffers;
+  std::uint64_t counts;  // The most clients, below the host's bytes for each buffer.
   std::uint32_t page_size, hot_after;
   std::uint64_t seed, checksum;
 };
@@ -132,7 +137,8 @@ struct Version1Layout {
         descriptors(records + config.max_clients * kLineBytes),
         page_alignment(direct_io_alignment(config.page_size)),
         pages(align_up(descriptors + config.buffers * buffer_bytes + map_bytes, page_alignment)),
-        end(pages + config.buffers * config.page_size) {}
+        end(pages + config.buffers * config.page_size),
+        bytes(end + align_up(config.buffers * config.host_bytes, kLineBytes)) {}
 
   // The shift that aligns the pages of a pool at `base`.
   std::uint32_t shift_at(const std::byte* base) const noexcept {
@@ -140,6 +146,7 @@ struct Version1Layout {
   }
 
   std::size_t records, descriptors, page_alignment, pages, end;
+  std::size_t bytes;  // With the host's, which start at `end`.
 };
 
 struct Layout {
@@ -153,6 +160,7 @@ struct Layout {
         map(align_up(io + config.buffers * sizeof(BufferIo), kLineBytes)),
         map_bytes(size_of_map),
         pages(outline.pages - pages_shift),
+        host(outline.end),
         gaps{{align_up(map + map_bytes, kLineBytes), pages},
              {outline.end - pages_shift, outline.end}},
         extent_count(config.buffers / kBuffersPerExtent + 1) {
@@ -166,6 +174,7 @@ struct Layout {
     };
     replacement = place(Replacement::bytes(config.buffers));
     control = place(sizeof(Control));
+    dirty = place(DirtySet::bytes(config.buffers));
     extents = place(extent_count * sizeof(Extent));
     hint_sets = std::min(config.buffers * kHintSetsPerBuffer,
                          std::max(left[0].size(), left[1].size()) / sizeof(Hints::Set));
@@ -178,10 +187,10 @@ struct Layout {
     std::size_t begin, end;
   };
 
-  std::size_t records, descriptors, io, map, map_bytes, pages;
+  std::size_t records, descriptors, io, map, map_bytes, pages, host;
   Gap gaps[2];
   std::size_t extent_count, hint_sets;
-  std::size_t replacement, control, extents, hints;
+  std::size_t replacement, control, dirty, extents, hints;
 };
 
 }  // namespace bufmap::detail::pool

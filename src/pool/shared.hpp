@@ -47,6 +47,9 @@ class Shared {
     if (config.hot_after > BufferPool::kMaxHotAfter && config.hot_after != BufferPool::kNeverHot) {
       return Status::bad_option;
     }
+    if (config.host_bytes > BufferPool::kMaxHostBytes || config.host_bytes % 8 != 0) {
+      return Status::bad_option;
+    }
     return Version1Layout(config, *map_bytes, sizeof(Descriptor) + kLineBytes / 2);
   }
   // `config` is valid.
@@ -57,12 +60,12 @@ class Shared {
 
   static Result<std::size_t> bytes(const Config& config) noexcept {
     const Result<Version1Layout> sizes = outline(config);
-    return sizes ? Result<std::size_t>(sizes->end) : sizes.status();
+    return sizes ? Result<std::size_t>(sizes->bytes) : sizes.status();
   }
 
   static Result<Shared> create(Memory memory, const Config& config) noexcept {
     const Result<Version1Layout> sizes = outline(config);
-    if (const Status status = sizes ? check_memory(memory, sizes->end) : sizes.status();
+    if (const Status status = sizes ? check_memory(memory, sizes->bytes) : sizes.status();
         status != Status::ok) {
       return status;
     }
@@ -118,7 +121,7 @@ class Shared {
         shift >= sizes->page_alignment) {
       return Status::corrupt;
     }
-    return memory.size() < sizes->end ? Result<Config>(Status::short_memory) : stored.config();
+    return memory.size() < sizes->bytes ? Result<Config>(Status::short_memory) : stored.config();
   }
 
   // A pool whose form is older than `oldest` gives Status::layout_version: see conversion.hpp. That
@@ -142,6 +145,15 @@ class Shared {
   }
   BUFMAP_INLINE std::byte* page(BufferId buffer) const noexcept {
     return pages + std::size_t{static_cast<std::uint32_t>(buffer)} * config.page_size;
+  }
+  std::span<std::byte> host_bytes(BufferId buffer) const noexcept {
+    return {host_ + static_cast<std::size_t>(buffer) * config.host_bytes, config.host_bytes};
+  }
+  // For whoever gives the buffer a new page.
+  BUFMAP_INLINE void clear_host_bytes(BufferId buffer) const noexcept {
+    if (config.host_bytes != 0) [[unlikely]] {
+      zero_host_bytes(buffer);
+    }
   }
   BUFMAP_INLINE bool has(BufferId buffer) const noexcept {
     return static_cast<std::uint32_t>(buffer) < static_cast<std::uint32_t>(buffers);
@@ -271,7 +283,7 @@ class Shared {
     for (BufferId buffer = 0; buffer < buffers; ++buffer) {
       const Word state = descriptor(buffer).state();
       stats.used += (state & kValid) != 0;
-      stats.dirty += (state & (kDirty | kWriting)) != 0;
+      stats.dirty += (state & kUnwritten) != 0;
       stats.hot += (state & (kHot | kWriter)) == kHot;
       stats.pins += count_holders(buffer).pins;
     }
@@ -298,6 +310,7 @@ class Shared {
   BufferIo* io;
   std::byte* replacement;
   Control* control;
+  DirtySet dirty;
   Hints hints;
   Map map;
 
@@ -329,12 +342,19 @@ class Shared {
         io(reinterpret_cast<BufferIo*>(&memory[layout.io])),
         replacement(&memory[layout.replacement]),
         control(reinterpret_cast<Control*>(&memory[layout.control])),
+        dirty(&memory[layout.dirty], checked.buffers),
         hints(reinterpret_cast<Hints::Set*>(&memory[layout.hints]), layout.hint_sets,
               checked.buffers),
         map(table),
-        extents_(reinterpret_cast<Extent*>(&memory[layout.extents]), layout.extent_count) {}
+        extents_(reinterpret_cast<Extent*>(&memory[layout.extents]), layout.extent_count),
+        host_(memory.data() + layout.host) {}
+
+  [[gnu::noinline]] void zero_host_bytes(BufferId buffer) const noexcept {
+    std::ranges::fill(host_bytes(buffer), std::byte{0});
+  }
 
   std::span<Extent> extents_;
+  std::byte* host_;
   std::uint64_t salt_ = salt(config.seed);
 };
 

@@ -22,6 +22,7 @@ testing::AssertionResult parts_fit(const BufferPool::Config& config, std::size_t
       {layout.pages, config.buffers * config.page_size},
       {layout.replacement, pool::Replacement::bytes(config.buffers)},
       {layout.control, sizeof(pool::Control)},
+      {layout.dirty, pool::DirtySet::bytes(config.buffers)},
       {layout.extents, layout.extent_count * sizeof(pool::Extent)},
       {layout.hints, layout.hint_sets * sizeof(pool::Hints::Set)},
       {*BufferPool::bytes(config), 0}};

@@ -23,6 +23,7 @@ extern "C" {
 #define BUFMAP_POOL_MAX_PINS (1UL << 21) /**< that one client holds at once */
 #define BUFMAP_POOL_MAX_HOT_AFTER 1023u
 #define BUFMAP_POOL_NEVER_HOT 0xFFFFFFFFu
+#define BUFMAP_POOL_MAX_HOST_BYTES 64u
 
 /** NULL, or a zeroed struct, means the defaults. */
 typedef struct bufmap_pool_options {
