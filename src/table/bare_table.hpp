@@ -43,6 +43,7 @@ class BareClient {
   BUFMAP_INLINE BufferId lookup(const Key& key, std::uint64_t hash) noexcept {
     Bucket& bucket = core_.table.bucket_at(hash);
     bucket.prefetch_keys();
+    Bucket::prefetch(&bucket + 1);  // Most lookups here miss, and an insert follows.
     const Probe seen = probe(core_.table, bucket, key);
     if (seen.outcome == Probe::kMiss || seen.outcome == Probe::kHit) [[likely]] {
       return seen.outcome == Probe::kHit ? seen.state.buffer() : BUFMAP_NONE;
@@ -53,10 +54,9 @@ class BareClient {
     return insert_bare(core_, key.database, key.fork, key.block, core_.table.bucket_at(hash),
                        buffer);
   }
+  // No other client may erase or replace the key meanwhile.
   BUFMAP_INLINE void erase(const Key& key, std::uint64_t hash) noexcept {
-    Bucket& bucket = core_.table.bucket_at(hash);
-    bucket.prefetch_for_writer();
-    erase_bare(core_, key.database, key.fork, key.block, bucket);
+    erase_bare(core_, key.database, key.fork, key.block, core_.table.bucket_at(hash));
   }
   void replace(const Key& key, BufferId expected, BufferId desired) noexcept {
     core_.replace(key.tag(), expected, desired);

@@ -91,7 +91,11 @@ class alignas(kLineBytes) TableClientRecord {
   // Until it has done this many erases, the client keeps no credit. See admission.hpp.
   Atomic<std::uint64_t> keeps_credit_from;
 
-  OperationCount moves;  // It counts those that were given up too.
+  // These two count those that were given up too.
+  OperationCount moves;
+  OperationCount replaces;
+
+  SingleWriter<std::uint32_t> hint_position, hint_fingerprint;  // Of the tag that it last wrote.
 };
 
 static_assert(sizeof(TableClientRecord) == 128 && offsetof(TableClientRecord, node) == 48 &&

@@ -50,11 +50,8 @@ void resolve_pending(TableClient& client, Node node) {
   if (record.inserts.pending()) {
     was_published(client, node) ? record.inserts.commit() : abandon_insert(client, node);
   }
-  if (record.erases.pending() && node.state().held_by(client.slot)) {
-    remove_hints_like(client.table.hints, node.read().key.tag());
-    record.erases.commit();
-  } else if (record.erases.pending()) {
-    record.erases.cancel();
+  if (record.erases.pending()) {
+    node.state().held_by(client.slot) ? record.erases.commit() : record.erases.cancel();
   }
   if (record.moves.pending()) {
     end_move(client, was_published(client, node));
@@ -74,6 +71,10 @@ void release_node(TableClient& client, Node node) {
 
 void repair(const TableView& table, std::uint32_t slot) {
   TableClient client = client_in(table, slot);
+  HintWriter::recover(client);
+  if (client.record->replaces.pending()) {
+    client.record->replaces.commit();
+  }
   const Link link = client.record->node.get();
   // The order matters: resolving an insert relies on the old hazard, and unlinking sets a new one.
   if (table.has_node(link)) {

@@ -12,26 +12,32 @@
 namespace bufmap::detail {
 namespace {
 
+// Whether another client may erase or replace the same entry meanwhile.
+enum class Rivals { possible, none };
+
 BUFMAP_INLINE bool take(TableClient& client, const SearchResult& entry, State taken,
-                        HintPlace place) {
+                        HintWriter hint, Rivals rivals = Rivals::possible) {
   BUFMAP_ASSERT(entry.state.is_home() || entry.state.kind() == State::kChained);
   TableClientRecord& record = *client.record;
   record.node.publish(client.table.link(entry.node));
   record.erases.begin();
-  if (!entry.node.replace_state(entry.state, taken)) [[unlikely]] {
+  if (rivals == Rivals::none) {
+    BUFMAP_ASSERT(entry.node.peek_state() == entry.state);
+    entry.node.set_state(taken);
+  } else if (!entry.node.replace_state(entry.state, taken)) [[unlikely]] {
     record.count_retry();  // This comes first, so that a concurrent check() sees a change.
     record.erases.cancel();
     return false;
   }
-  // This precedes the commit, since recovery clears the word only while the erase is pending.
-  remove_hint(client.table.hints, place, entry.state.buffer());
+  hint.remove(client.table.hints, entry.state.buffer());
   record.erases.commit();
   return true;
 }
 
+// Nothing else changes a home node's state, so with no rivals a store takes it.
 BUFMAP_INLINE bool erase_at_home(TableClient& client, const SearchResult& entry, const Key& key,
-                                 HintPlace place) {
-  if (!take(client, entry, State::erased(client.slot), place)) {
+                                 HintWriter hint, Rivals rivals = Rivals::possible) {
+  if (!take(client, entry, State::erased(client.slot), hint, rivals)) {
     return false;
   }
   entry.node.invalidate_block(key.block);
@@ -43,18 +49,18 @@ BUFMAP_INLINE bool erase_at_home(TableClient& client, const SearchResult& entry,
   return true;
 }
 
-bool mark(TableClient& client, Bucket& bucket, const SearchResult& entry, HintPlace place) {
+bool mark(TableClient& client, Bucket& bucket, const SearchResult& entry, HintWriter hint) {
   const NodeGuard guard(client, entry.node);
   if (!bucket.advance_version_from(entry.control)) {
     client.record->count_retry();
     return false;
   }
-  return take(client, entry, State::marked(client.slot, entry.state.next()), place);
+  return take(client, entry, State::marked(client.slot, entry.state.next()), hint);
 }
 
 bool erase_chained(TableClient& client, Bucket& bucket, const SearchResult& entry,
-                   HintPlace place) {
-  if (!mark(client, bucket, entry, place)) {
+                   HintWriter hint) {
+  if (!mark(client, bucket, entry, hint)) {
     return false;
   }
   unlink_and_retire(client, bucket, entry.node);
@@ -74,7 +80,7 @@ BUFMAP_INLINE BufferId finish(TableClient& client, Bucket& bucket, State erased)
                                           std::uint64_t fork, std::uint32_t block, Bucket& bucket,
                                           BufferId only) {
   const Key key{database, fork, block};
-  const HintPlace place = fetch_hints(client.table.hints, key.tag());
+  const auto hint = HintWriter::if_in_use(client, key.tag());
   for (;;) {
     const SearchResult entry = find_entry(client, bucket, key);
     if (!entry.exists()) {
@@ -83,19 +89,20 @@ BUFMAP_INLINE BufferId finish(TableClient& client, Bucket& bucket, State erased)
     if (!is_wanted(entry.state, only)) {
       return buffer_of(bucket, entry.state);
     }
-    if (entry.state.is_home() ? erase_at_home(client, entry, key, place)
-                              : erase_chained(client, bucket, entry, place)) {
+    if (entry.state.is_home() ? erase_at_home(client, entry, key, hint)
+                              : erase_chained(client, bucket, entry, hint)) {
       return finish(client, bucket, entry.state);
     }
   }
 }
 
 BUFMAP_INLINE std::int32_t erase_key(TableClient& client, const Key& key, Bucket& bucket,
-                                     BufferId only, HintPlace place) {
+                                     BufferId only, HintWriter hint,
+                                     Rivals rivals = Rivals::possible) {
   const Probe seen = probe(client.table, bucket, key);
+  const SearchResult entry{seen.control, Node(bucket, seen.index), seen.state};
   if (seen.outcome == Probe::kHit && is_wanted(seen.state, only) &&
-      erase_at_home(client, {seen.control, Node(bucket, seen.index), seen.state}, key, place))
-      [[likely]] {
+      erase_at_home(client, entry, key, hint, rivals)) [[likely]] {
     return finish(client, bucket, seen.state);
   }
   return erase_slow(client, key.database, key.fork, key.block, bucket, only);
@@ -108,13 +115,15 @@ std::int32_t TableClient::erase(const Tag& tag, BufferId only) noexcept {
     return BUFMAP_E_INHERITED;
   }
   const Key key = Key::of(tag);
-  Bucket& bucket = table.fetch_bucket_and_neighbour(key);
-  return erase_key(*this, key, bucket, only, fetch_hints(table.hints, tag));
+  Bucket& bucket = table.bucket_of(key);
+  bucket.prefetch_for_writer();
+  return table.hints.in_use() ? erase_key(*this, key, bucket, only, HintWriter(*this, tag))
+                              : erase_key(*this, key, bucket, only, {});
 }
 
 void erase_bare(TableClient& client, std::uint64_t database, std::uint64_t fork,
                 std::uint32_t block, Bucket& bucket) noexcept {
-  erase_key(client, {database, fork, block}, bucket, TableClient::kAnyBuffer, {});
+  erase_key(client, {database, fork, block}, bucket, TableClient::kAnyBuffer, {}, Rivals::none);
 }
 
 }  // namespace bufmap::detail

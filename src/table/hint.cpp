@@ -94,7 +94,7 @@ void lookup_hint_batch(const TableView& table, const Tag* tags, std::size_t coun
       buckets[i] = &table.bucket_of(Key::of(tags[i]));
       prefetch_in_bulk(buckets[i]);
     };
-    if (table.hints.exists()) {
+    if (table.hints.in_use()) {
       for (std::size_t i = 0; i < size; ++i) {
         places[i] = table.hints.place(tags[i]);
         prefetch_in_bulk(places[i].set);

@@ -40,7 +40,7 @@ std::optional<Node> borrow(TableClient& client, Bucket& bucket) {
 
 // Gives a claimed node its contents, and swaps the control word from `seen` to `published`.
 BUFMAP_INLINE bool publish(TableClient& client, Bucket& bucket, Node node, const Key& key,
-                           State state, Control seen, Control published, HintPlace place) {
+                           State state, Control seen, Control published, HintWriter hint) {
   BUFMAP_ASSERT(node.peek_state() == State::claimed(client.slot));
   TableClientRecord& record = *client.record;
   record.pending_state.set(state.bits);
@@ -51,8 +51,8 @@ BUFMAP_INLINE bool publish(TableClient& client, Bucket& bucket, Node node, const
     node.write_key(key);
     node.set_state(state);
     if (bucket.replace_control(seen, published.next_version())) [[likely]] {
+      hint.add(client.table.hints, node, state);
       record.inserts.commit();
-      add_hint(client.table.hints, place, node, state);
       return true;
     }
   }
@@ -61,7 +61,7 @@ BUFMAP_INLINE bool publish(TableClient& client, Bucket& bucket, Node node, const
 }
 
 bool insert_chained(TableClient& client, Bucket& bucket, Control seen, const Key& key,
-                    BufferId buffer, HintPlace place) {
+                    BufferId buffer, HintWriter hint) {
   const std::optional<Node> node = borrow(client, bucket);
   if (!node) {
     // Other clients' credit has used up the spare nodes. With no credit, the retry checks the size.
@@ -73,20 +73,20 @@ bool insert_chained(TableClient& client, Bucket& bucket, Control seen, const Key
   const NodeGuard guard(client, *node);
   const TableView& table = client.table;
   return publish(client, bucket, *node, key, State::chained(buffer, table.chain.head(seen)), seen,
-                 table.chain.pushed(seen, table.link(*node), key), place);
+                 table.chain.pushed(seen, table.link(*node), key), hint);
 }
 
 BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen, const Key& key,
-                                   BufferId buffer, HintPlace place) {
+                                   BufferId buffer, HintWriter hint) {
   return publish(client, node.host(), node, key, State::home(buffer, seen, node.index()), seen,
-                 seen.flipped(node.index()), place);
+                 seen.flipped(node.index()), hint);
 }
 
 [[gnu::noinline]] std::int32_t insert_slow(TableClient& client, std::uint64_t database,
                                            std::uint64_t fork, std::uint32_t block, Bucket& bucket,
                                            BufferId buffer) {
   const Key key{database, fork, block};
-  const HintPlace place = fetch_hints(client.table.hints, key.tag());
+  const auto hint = HintWriter::if_in_use(client, key.tag());
   tsan::writer_publishes(&bucket);
   for (;;) {
     const SearchResult found = find_entry(client, bucket, key);
@@ -100,10 +100,10 @@ BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen,
       }
       client.record->count_retry();
     } else if (const auto node = claim_in(client, bucket)) {
-      if (publish_at_home(client, *node, seen, key, buffer, place)) {
+      if (publish_at_home(client, *node, seen, key, buffer, hint)) {
         return BUFMAP_NONE;
       }
-    } else if (insert_chained(client, bucket, seen, key, buffer, place)) {
+    } else if (insert_chained(client, bucket, seen, key, buffer, hint)) {
       return BUFMAP_NONE;
     }
   }
@@ -112,15 +112,15 @@ BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen,
 // The key was absent under `seen`, the client has credit, and the bucket had no free node.
 [[gnu::noinline, gnu::flatten]] std::int32_t overflow(TableClient& client, Key key, Bucket& bucket,
                                                       BufferId buffer, Control seen) {
-  const HintPlace place = fetch_hints(client.table.hints, key.tag());
-  return insert_chained(client, bucket, seen, key, buffer, place)
+  const auto hint = HintWriter::if_in_use(client, key.tag());
+  return insert_chained(client, bucket, seen, key, buffer, hint)
              ? BUFMAP_NONE
              : insert_slow(client, key.database, key.fork, key.block, bucket, buffer);
 }
 
 // The usual insert runs straight through, and makes no call that would cost it registers.
 BUFMAP_INLINE std::int32_t insert_key(TableClient& client, const Key& key, Bucket& bucket,
-                                      BufferId buffer, HintPlace place) {
+                                      BufferId buffer, HintWriter hint) {
   const Probe seen = probe(client.table, bucket, key);
   if (seen.outcome == Probe::kMiss && credit(*client.record) > 0 && !tsan::running()) [[likely]] {
     const unsigned free = bucket.free_nodes();
@@ -128,7 +128,7 @@ BUFMAP_INLINE std::int32_t insert_key(TableClient& client, const Key& key, Bucke
       return overflow(client, key, bucket, buffer, seen.control);
     }
     const Node node(bucket, first_node(free));
-    if (claim(client, node) && publish_at_home(client, node, seen.control, key, buffer, place))
+    if (claim(client, node) && publish_at_home(client, node, seen.control, key, buffer, hint))
         [[likely]] {
       return BUFMAP_NONE;
     }
@@ -146,14 +146,18 @@ std::int32_t TableClient::insert(const Tag& tag, BufferId buffer) noexcept {
     return BUFMAP_E_NEGATIVE_ID;
   }
   const Key key = Key::of(tag);
-  Bucket& bucket = table.fetch_bucket_and_neighbour(key);
-  const HintPlace place = fetch_hints(table.hints, tag);
-  inserted_since_miss = place.set != nullptr;
-  return insert_key(*this, key, bucket, buffer, place);
+  Bucket& bucket = table.bucket_of(key);
+  bucket.prefetch_for_writer();
+  if (!table.hints.in_use()) [[unlikely]] {
+    return insert_bare(*this, key.database, key.fork, key.block, bucket, buffer);
+  }
+  inserted_since_miss = true;
+  return insert_key(*this, key, bucket, buffer, HintWriter(*this, tag));
 }
 
-std::int32_t insert_bare(TableClient& client, std::uint64_t database, std::uint64_t fork,
-                         std::uint32_t block, Bucket& bucket, BufferId buffer) noexcept {
+[[gnu::noinline]] std::int32_t insert_bare(TableClient& client, std::uint64_t database,
+                                           std::uint64_t fork, std::uint32_t block, Bucket& bucket,
+                                           BufferId buffer) noexcept {
   return insert_key(client, {database, fork, block}, bucket, buffer, {});
 }
 

@@ -18,6 +18,8 @@ static_assert(Table::kMaxClients <= std::size_t{1} << State::kClientBits);
 
 constexpr bool is_bare(Format format) { return format.version == kBareTableFormat.version; }
 
+constinit HintArray::Flag no_hints{0};
+
 struct Layout {
   // Two nodes an entry keep most entries at home. A small table with many clients needs more, so
   // that a node is still free at capacity when every client holds all the garbage it can.
@@ -49,17 +51,19 @@ std::uint64_t checksum(const Table::Config& config) {
 TableView view_of(Memory memory, const Table::Config& config, Format format) {
   const Layout layout(config, format);
   std::byte* base = memory.data();
+  auto* header = reinterpret_cast<TableHeader*>(base);
   return {.buckets = reinterpret_cast<Bucket*>(base + layout.buckets_at),
           .bucket_count = layout.buckets(),
           .salt = salt(config.seed),
           .chain = ChainField(layout.buckets() * kBucketNodes),
-          .hints = layout.hint_bytes != 0 ? HintArray(base + layout.hints_at(), config.capacity)
-                                          : HintArray(),
+          .hints = layout.hint_bytes != 0
+                       ? HintArray(header->hints_in_use, base + layout.hints_at(), config.capacity)
+                       : HintArray(no_hints),
           .brings_home = !is_bare(format),
           .capacity = config.capacity,
-          .header = reinterpret_cast<TableHeader*>(base),
+          .header = header,
           .records = reinterpret_cast<TableClientRecord*>(base + layout.records_at),
-          .clients = {reinterpret_cast<TableHeader*>(base)->free_slot, base + sizeof(TableHeader),
+          .clients = {header->free_slot, base + sizeof(TableHeader),
                       static_cast<std::uint32_t>(config.max_clients)}};
 }
 
@@ -86,6 +90,7 @@ Result<TableView> create_table(Memory memory, const Table::Config& config, Forma
   view.header->max_clients = config.max_clients;
   view.header->seed = config.seed;
   view.header->checksum = checksum(config);
+  view.header->hints_in_use.store(1, relaxed);
   view.header->stamp.seal(format);
   return view;
 }

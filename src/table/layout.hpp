@@ -20,6 +20,7 @@ struct TableHeader {
   std::uint64_t seed;
   std::uint64_t checksum;  // It covers the three fields above, which decide where entries lie.
   ClientSlots::Hint free_slot;
+  HintArray::Flag hints_in_use;
 
   // These are described in admission.hpp. Any value of the last two is correct.
   alignas(kLineBytes) Atomic<std::uint64_t> granted;

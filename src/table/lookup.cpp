@@ -21,7 +21,6 @@ namespace bufmap::detail {
   inserted_since_miss = false;
   prefetch_for_write(table.hints.place(Key{database, fork, block}.tag()).set);
   bucket.prefetch_for_writer();
-  Bucket::prefetch(&bucket + 1);
   return BUFMAP_NONE;
 }
 

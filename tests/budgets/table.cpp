@@ -77,6 +77,11 @@ void count_table_through() {
       ++wrong_hints;
     }
   });
+  count("table hint, absent", Api::kApi, [&table, &wrong_hints, fresh](std::size_t i) {
+    if (table.hint(fresh[i]) != BUFMAP_NONE) [[unlikely]] {
+      ++wrong_hints;
+    }
+  });
   expect(wrong_hints < kInstructions.calls / 100);
   count("table erase", Api::kApi,
         [&table, old, id](std::size_t i) { expect(table.erase(old[i]) == id(i)); });

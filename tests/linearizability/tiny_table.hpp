@@ -151,13 +151,15 @@ class RecordedTable {
     return find_violation(history_);
   }
 
-  // After audit(): empties the table, and counts the words that its hint array still has.
-  std::size_t stale_words() {
+  // After audit(): empties the table, and says whether its hint array is left with no word and no
+  // debt. An entry that had neither a word nor a count leaves a debt.
+  bool hints_are_sound() {
     Table::Client client = *table_.attach();
     for (const Tag& tag : tags_) {
       client.erase(tag);
     }
-    return hint_words(memory_, kTinyConfig);
+    const HintCensus census = hint_census(memory_, kTinyConfig);
+    return census.words == 0 && census.overflows >= 0;
   }
 
  private:

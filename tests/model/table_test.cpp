@@ -50,7 +50,7 @@ void race(const model::Search& search, unsigned filled, const std::vector<Script
       RecordedTable table(memory, kOneBucket, filled, bare);
       run_scripts(table, scripts);
       EXPECT_EQ(table.audit(), "");
-      EXPECT_TRUE(bare || table.stale_words() == 0);
+      EXPECT_TRUE(bare || table.hints_are_sound());
     });
   }
 }
@@ -62,7 +62,7 @@ Script random_script(unsigned length) {
 }
 
 TEST(TableModel, LookupBesideInsert) {
-  race(kEveryExecution, 0, {{lookup(1)}, {insert(1, 100)}});  // This id gets no word.
+  race(kEveryExecution, 0, {{lookup(1)}, {insert(1, INT32_MAX)}});  // No word holds this id.
   race(within(3, 2), 0, {{lookup(1)}, {insert(1)}});
   race(within(3, 2), kTail, {{lookup(kTail)}, {insert(kTail)}});
 }
@@ -202,6 +202,14 @@ TEST(TableModel, AWordDoesNotOutliveItsEntry) {
   race(within(2, 1), 1, {{replace(0, 7, 8)}, {replace(0, 8, 9), erase(0)}});
 }
 
+TEST(TableModel, TwoInsertsIntoOneSetLoseNoWord) {
+  for (unsigned key = 1; key < kKeysAtHome; ++key) {  // The array has three sets.
+    for (unsigned other = 0; other < key; ++other) {
+      race(within(1, 1), 0, {{insert(key, 1)}, {insert(other, 2)}});
+    }
+  }
+}
+
 // The insert that loses has put its id in a node by then.
 TEST(TableModel, AHintNeverGivesTheIdOfAnInsertThatLost) {
   race(within(2, 1), 0, {{hint(1)}, {insert(1, 1)}, {insert(1, 2)}});
@@ -288,6 +296,7 @@ TEST(TableModel, RandomScriptsWithDeaths) {
     model::run({[&] { work_then_recover(0); }, [&] { work_then_recover(1); }, [&] { work(2); }});
     table->recover();
     EXPECT_EQ(table.audit(), "");
+    EXPECT_TRUE(table.hints_are_sound());
   });
 }
 

@@ -45,7 +45,7 @@ class TableProgress : public testing::TestWithParam<Case> {
   enum Name : unsigned { kVictim, kRival, kSurvivor };
 
   // Runs `story` on a new table, which must end whole. Returns what `story` does.
-  unsigned on_new_table(const std::function<unsigned()>& story, std::size_t stale_words = 0) {
+  unsigned on_new_table(const std::function<unsigned()>& story) {
     unsigned steps = 0;
     Process::run([&] {
       RecordedTable table(memory_, kTags, GetParam().filled);
@@ -53,7 +53,7 @@ class TableProgress : public testing::TestWithParam<Case> {
       steps = story();
       table->recover();
       EXPECT_EQ(table.audit(), "");
-      EXPECT_LE(table.stale_words(), stale_words);
+      EXPECT_TRUE(table.hints_are_sound());
     });
     return steps;
   }
@@ -126,8 +126,7 @@ TEST_P(TableProgress, RecoveryFollowsADeathAfterALostRace) {
     unsigned steps = 0;
     const auto attempt = [&](unsigned killed) {
       SCOPED_TRACE(testing::Message() << "frozen at " << frozen << ", killed at " << killed);
-      // This is the one death that can leave a word in the hint array.
-      return steps = on_new_table([&] { return victim({frozen, [&] { rival(); }, killed}); }, 1);
+      return steps = on_new_table([&] { return victim({frozen, [&] { rival(); }, killed}); });
     };
     for_each_step(attempt, frozen, kStride);
     return steps;

@@ -49,12 +49,14 @@ double expect_right_hints_under_churn(const Shape& shape, IdOf id_of) {
       right += hints[i] == id_of(i) ? 1U : 0U;
     }
     EXPECT_GE(right, kCapacity * 999 / 1000) << "pass " << pass;
-    fewest_words = std::min(fewest_words, hint_words(table.memory(), table->config()));
+    fewest_words = std::min(fewest_words, hint_census(table.memory(), table->config()).words);
   }
   for (const Tag& tag : tags) {
     client.erase(tag);
   }
-  EXPECT_EQ(hint_words(table.memory(), table->config()), 0U);
+  if (id_of(kCapacity - 1) == kCapacity - 1) {  // Larger ids put the array out of use.
+    EXPECT_EQ(hint_census(table.memory(), table->config()), HintCensus{});
+  }
   return static_cast<double>(fewest_words) / kCapacity;
 }
 
@@ -111,7 +113,8 @@ TEST(TableHint, IsRightInTheLargestArray) {
   }
   const SharedMemory memory(HintArray::bytes(kCapacity));
   std::ranges::fill(memory.span(), std::byte{0});
-  const HintArray hints(memory.span().data(), kCapacity);
+  HintArray::Flag unused{};
+  const HintArray hints(unused, memory.span().data(), kCapacity);
   const void* slice_end = &memory.span()[HintArray::bytes(kCapacity) / 64];
   std::vector<HintArray::Place> places;
   std::mt19937 random;
@@ -150,18 +153,20 @@ TEST(TableHint, RacingWritersOfTheSameTagsLeaveNoWordBehind) {
   };
   { const std::jthread first(write), second(write), third(write); }
   ASSERT_EQ(table->stats().size, 0U);
-  EXPECT_EQ(hint_words(table.memory(), table->config()), 0U);
+  EXPECT_EQ(hint_census(table.memory(), table->config()).words, 0U);
 }
 
 TEST(TableHint, FollowsALongChainAndForgetsWhatIsErased) {
   Placed<Table> table({100, 1, 42});
   Table::Client client = *table->attach();
   const std::vector<Tag> tags = colliding(*table, 100);
+  // No word holds these ids, so every hint walks the chain.
+  const auto id_of = [](std::size_t i) { return INT32_MAX - static_cast<BufferId>(i); };
   for (std::size_t i = 0; i < tags.size(); ++i) {
-    ASSERT_TRUE(inserted(client, tags[i], static_cast<BufferId>(i)));
+    ASSERT_TRUE(inserted(client, tags[i], id_of(i)));
   }
   for (std::size_t i = 0; i < tags.size(); ++i) {
-    EXPECT_EQ(client.lookup_hint(tags[i]), static_cast<BufferId>(i));
+    EXPECT_EQ(client.lookup_hint(tags[i]), id_of(i));
     client.erase(tags[i]);
     EXPECT_EQ(client.lookup_hint(tags[i]), std::nullopt);
   }
@@ -176,25 +181,29 @@ TEST(TableHint, ABatchNeedsRoomForItsAnswers) {
 }
 
 // A node that is being claimed or erased holds a client's number where an entry holds its id.
-TEST(TableHint, GivesOnlyBufferIdsBesideWriters) {
-  constexpr BufferId kFirstId = 30;  // It fits a word, and the next id does not.
+void expect_only_ids_beside_writers(BufferId first_id) {
   Placed<Table> table({16, 2});
   const std::vector<Tag> tags = colliding(*table, 12);
   std::atomic<bool> done = false;
   std::jthread writer([&] {
     Table::Client client = *table->attach();
     for (std::uint32_t i = 0; i < scaled(200'000); ++i) {
-      EXPECT_TRUE(client.insert(tags[i % 12], kFirstId).ok());
-      EXPECT_TRUE(client.replace(tags[i * 7 % 12], kFirstId, kFirstId + 1).ok());
+      EXPECT_TRUE(client.insert(tags[i % 12], first_id).ok());
+      EXPECT_TRUE(client.replace(tags[i * 7 % 12], first_id, first_id + 1).ok());
       client.erase(tags[(i + 4) % 12]);
     }
     done = true;
   });
   const Table::Client reader = *table->attach();
   for (std::size_t i = 0; !done; ++i) {
-    const BufferId hint = reader.lookup_hint(tags[i % 12]).value_or(kFirstId);
-    ASSERT_TRUE(hint == kFirstId || hint == kFirstId + 1) << hint;
+    const BufferId hint = reader.lookup_hint(tags[i % 12]).value_or(first_id);
+    ASSERT_TRUE(hint == first_id || hint == first_id + 1) << hint;
   }
+}
+
+TEST(TableHint, GivesOnlyBufferIdsBesideWriters) {
+  expect_only_ids_beside_writers(30);
+  expect_only_ids_beside_writers(INT32_MAX - 1);  // The buckets answer for these.
 }
 
 }  // namespace

@@ -4,23 +4,31 @@
 #include <bufmap/table.hpp>
 
 #include <cstddef>
-#include <span>
+#include <cstdint>
 
 namespace bufmap::test {
 
-// Counts the words that are in use. `memory` starts with a table of the current layout.
-inline std::size_t hint_words(Memory memory, const Table::Config& config) {
-  using detail::WordSet;
-  const Memory array =
-      memory.first(*Table::bytes(config)).last(detail::HintArray::bytes(config.capacity));
-  std::size_t count = 0;
-  for (const WordSet& set :
-       std::span(reinterpret_cast<WordSet*>(array.data()), array.size() / sizeof(WordSet))) {
+struct HintCensus {
+  std::size_t words = 0;
+  int overflows = 0;  // A set's count is taken as signed.
+
+  friend bool operator==(const HintCensus&, const HintCensus&) = default;
+};
+
+// `memory` starts with a table of the current layout.
+inline HintCensus hint_census(Memory memory, const Table::Config& config) {
+  using detail::HintArray;
+  HintArray::Flag unused{};
+  const Memory array = memory.first(*Table::bytes(config)).last(HintArray::bytes(config.capacity));
+  const HintArray hints(unused, array.data(), config.capacity);
+  HintCensus census;
+  for (const detail::WordSet& set : hints.sets()) {
+    census.overflows += static_cast<std::int8_t>(hints.overflows(set).load(detail::relaxed));
     for (const auto& word : set.words) {
-      count += word.load(detail::relaxed) != 0 ? 1U : 0U;
+      census.words += word.load(detail::relaxed) != 0 ? 1U : 0U;
     }
   }
-  return count;
+  return census;
 }
 
 }  // namespace bufmap::test

@@ -70,7 +70,8 @@ TEST_F(TableSteps, HintsOnlyLoadAndUsuallyFromOneLine) {
   for (std::uint32_t i = 0; i < 1000; ++i) {
     steps_.addresses.clear();
     EXPECT_EQ(client.lookup_hint(page(i)), static_cast<BufferId>(i));
-    const auto [low, high] = std::ranges::minmax(steps_.addresses);
+    // The first load is of the flag in the table's header, which every hint shares.
+    const auto [low, high] = std::ranges::minmax(std::span(steps_.addresses).subspan(1));
     from_one_line += low / 64 == high / 64 ? 1 : 0;
   }
   BufferId buffers[8];
@@ -79,14 +80,53 @@ TEST_F(TableSteps, HintsOnlyLoadAndUsuallyFromOneLine) {
   EXPECT_EQ(steps_.stores + steps_.locked + steps_.fences + steps_.seq_cst_loads, 0);
 }
 
-TEST_F(TableSteps, AtHomeAnEraseSwapsOnceAndAnInsertTwice) {
+// Returns how many of 1,000 hints, for page(first) and on, read a bucket.
+int hints_from_buckets(Placed<Table>& table, Steps& steps, std::uint32_t first) {
+  const Table::Client client = *table->attach();
+  const Memory buckets = bucket_memory(table);
+  const auto in_buckets = [&](std::uintptr_t address) {
+    return address - reinterpret_cast<std::uintptr_t>(buckets.data()) < buckets.size();
+  };
+  const detail::Observing observing(&steps);
+  int count = 0;
+  for (std::uint32_t i = 0; i < 1000; ++i) {
+    steps.addresses.clear();
+    std::ignore = client.lookup_hint(page(first + i));
+    count += std::ranges::any_of(steps.addresses, in_buckets) ? 1 : 0;
+  }
+  return count;
+}
+
+TEST_F(TableSteps, MostAbsentTagsNeedNoBucket) {
+  Placed<Table> table({1000, 2});
+  Table::Client client = *table->attach();
+  for (std::uint32_t n = 0; n < 20'000; ++n) {
+    if (n >= 1000) {
+      client.erase(page((n - 1000) * (n - 1000), 1));
+    }
+    ASSERT_TRUE(inserted(client, page(n * n, 1), 0));
+  }
+  EXPECT_LT(hints_from_buckets(table, steps_, 0), 200);
+}
+
+TEST_F(TableSteps, AfterAnIdThatNoWordHoldsHintsSkipTheArray) {
+  Placed<Table> table({1001, 2});
+  Table::Client client = *table->attach();
+  fill(client, 1000);
+  ASSERT_TRUE(inserted(client, page(1000), 1'000'000));
+  EXPECT_LT(hints_from_buckets(table, steps_, 0), 50);
+  ASSERT_EQ(client.replace(page(1000), 1'000'000, 2'000'000)->value_or(0), 1'000'000);
+  EXPECT_EQ(hints_from_buckets(table, steps_, 0), 1000);
+}
+
+TEST_F(TableSteps, AtHomeAnEraseSwapsOnceAndAnInsertThrice) {
   EXPECT_EQ(client_.erase(tags_[6]), 1);  // It gives the credit for the insert.
   const detail::Observing observing(&steps_);
   EXPECT_TRUE(inserted(client_, page(0, 1), 1));
-  EXPECT_EQ(std::exchange(steps_.locked, 0), 2);
+  EXPECT_EQ(std::exchange(steps_.locked, 0), 3);  // The node, the control word and the hint.
   EXPECT_EQ(client_.erase(page(0, 1)), 1);
   EXPECT_EQ(steps_.locked, 1);
-  EXPECT_EQ(steps_.fences, 2);  // One each, for the hint. On x86 the erase's is its swap.
+  EXPECT_EQ(steps_.fences, 1);  // It is the erase's, for the hint. On x86 that is its swap.
 }
 
 TEST_F(TableSteps, AnEraseBringsAnEntryHomeWithOneMoreSwap) {

@@ -59,9 +59,12 @@ class alignas(kLineBytes) Bucket {
     prefetch_for_read(bucket);
     prefetch_for_read(reinterpret_cast<const std::byte*>(bucket) + offsetof(Bucket, databases_));
   }
+  // A writer often needs the next bucket too, because chains borrow their nodes there first. A
+  // prefetch past the last bucket is harmless.
   BUFMAP_INLINE void prefetch_for_writer() const noexcept {
     prefetch_for_write(this);
     prefetch_for_write(databases_);
+    prefetch(this + 1);
   }
   BUFMAP_INLINE void prefetch_for_batch() const noexcept {
     prefetch_in_bulk(this);
@@ -92,7 +95,8 @@ class alignas(kLineBytes) Bucket {
   }
 
   BUFMAP_INLINE bool replace_control(Control from, Control to) noexcept {
-    return control_.compare_exchange(from.bits, to.bits, seq_cst, relaxed);
+    std::uint64_t seen = from.bits;
+    return control_.compare_exchange(seen, to.bits, seq_cst, relaxed);
   }
 
   void advance_version() noexcept { control_.fetch_add(Control::kNextVersion, seq_cst); }
@@ -179,7 +183,8 @@ class Node {
   }
 
   BUFMAP_INLINE bool replace_state(State from, State to) const noexcept {
-    return host_->states_[index_].compare_exchange(from.bits, to.bits, seq_cst, relaxed);
+    std::uint64_t seen = from.bits;
+    return host_->states_[index_].compare_exchange(seen, to.bits, seq_cst, relaxed);
   }
 
   // If any part of the key is a later entry's, the state is no older than that entry's claim. A

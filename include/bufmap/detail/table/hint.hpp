@@ -1,15 +1,16 @@
 // The hint lookup. It makes relaxed loads only, so it writes nothing and runs no barrier.
 //
-// It answers from the hint array if exactly one word of the tag's set has its fingerprint.
-// Otherwise it asks the bucket.
+// It answers from the hint array if exactly one word of the tag's set has its fingerprint, or if
+// none has and the set has not overflowed. Otherwise it asks the bucket.
 //
 // A bucket's first 64 bytes hold its control word, block numbers and states. If a tag is present,
 // the chain's filter excludes it, and only one node has its block number, then that node is the
 // entry, and its key need not be read.
 //
 // Guarantees
-//   1. While nobody writes, a present tag is found, unless it has no word and exactly one way of
-//      its set has its fingerprint. That of an empty way is zero.
+//   1. While nobody writes, a present tag is found, unless it has no word and either exactly one
+//      way of its set has its fingerprint, or the set's count has wrapped to zero. The fingerprint
+//      of an empty way is zero.
 //   2. An answer is an id that the table has held, though perhaps for another tag. It comes from a
 //      word (invariant 1 in hint_array.hpp), or from a state that was loaded between two equal
 //      loads of the control word, and that was an entry's under that word (invariant 4 in
@@ -29,8 +30,12 @@ namespace bufmap::detail {
 template <class Otherwise>
 BUFMAP_INLINE std::int32_t hint_from_array(const HintArray& hints, HintArray::Place place,
                                            Otherwise otherwise) noexcept {
-  if (const unsigned ways = hints.candidates(place); is_one_node(ways)) [[likely]] {
+  const unsigned ways = hints.candidates(place);
+  if (is_one_node(ways)) [[likely]] {
     return hints.buffer(place, first_node(ways));
+  }
+  if (ways == 0 && hints.overflows(*place.set).load(relaxed) == 0) [[likely]] {
+    return BUFMAP_NONE;
   }
   return otherwise();
 }
@@ -70,7 +75,7 @@ BUFMAP_API std::int32_t hint_from_bucket(const TableView& table, const Tag& tag)
 
 BUFMAP_INLINE std::int32_t lookup_hint(const TableView& table, const Tag& tag) noexcept {
   const auto ask_bucket = [&] { return hint_from_bucket(table, tag); };
-  if (table.hints.exists()) [[likely]] {
+  if (table.hints.in_use()) [[likely]] {
     return hint_from_array(table.hints, table.hints.place(tag), ask_bucket);
   }
   return ask_bucket();

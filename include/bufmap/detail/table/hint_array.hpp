@@ -3,18 +3,18 @@
 //
 // A word is zero, or [the tag's fingerprint][the buffer id plus one]. A tag's set of words is its
 // relation's hash plus its block number, so a run of blocks lies in a run of sets. An entry whose
-// set is full, or whose id does not fit, has no word, and its bucket answers for it. No word
-// displaces another, or the pages that stay longest would in time all lose theirs.
+// set is full has no word, and its bucket answers for it. No word displaces another, or the pages
+// that stay longest would in time all lose theirs. Each set counts such overflows, so that most
+// absent tags need no bucket. The first id that no word can hold puts the array out of use.
 //
 // Invariants
 //   1. A word is stored only after its entry has taken effect, so it names an id that the table has
 //      held.
 //   2. A word that outlives its entry is about to be cleared, so churn leaves nothing behind.
-//      src/table/hint_upkeep.hpp says by whom, and has the one exception.
+//   3. While nobody writes, a set's words and its overflow count add up to at least its entries,
+//      modulo 256.
 //
-// Writers use plain stores. Two that choose one way together lose a word, which costs only time.
-//
-// Progress: wait-free.
+// src/table/hint_upkeep.hpp says how writers keep them.
 #pragma once
 
 #include <bufmap/c/status.h>
@@ -25,6 +25,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #if defined(__x86_64__) && !defined(BUFMAP_OBSERVED)
 #include <emmintrin.h>
@@ -32,7 +33,7 @@
 
 namespace bufmap::detail {
 
-// A full table fills half of the words. One entry in 33 then finds its set full, and with four ways
+// A full table fills half of the words. One entry in 29 then finds its set full, and with four ways
 // it would be one in ten.
 struct alignas(32) WordSet {
   static constexpr unsigned kWays = 8;
@@ -70,42 +71,61 @@ class HintArray {
   // Larger ids would leave a fingerprint under 8 bits, and mislead over 0.5% of present tags.
   static constexpr std::size_t kMaxCapacity = (std::size_t{1} << 24) - 1;
 
-  // Two words an entry, in whole lines. A table past the limit has none.
+  // Eight bytes an entry, in whole lines: the sets, and then their counts. A table past the limit
+  // has none.
   static constexpr std::size_t bytes(std::size_t capacity) noexcept {
     return capacity > kMaxCapacity ? 0 : align_up(2 * capacity * sizeof(std::uint32_t), kLineBytes);
   }
 
-  // Where a tag's word belongs. Only the fingerprint's bits above the id count.
+  // A tag's position is a fraction of the array. Only its fingerprint's bits above the id count.
+  struct Hash {
+    std::uint32_t position, fingerprint;
+  };
+  // Where a tag's word belongs.
   struct Place {
     WordSet* set;
     std::uint32_t fingerprint;
   };
 
-  HintArray() = default;
+  using Flag = Atomic<std::uint32_t>;
+
+  // For a table with no array.
+  explicit HintArray(Flag& never_set) noexcept : in_use_(&never_set) {}
   // A block lies one set after the one before, and a little more. After a lap of the array that
   // comes to a golden fraction of a set, so that no stride between blocks keeps to a few sets.
-  HintArray(std::byte* memory, std::size_t capacity) noexcept
-      : sets_(reinterpret_cast<WordSet*>(memory)),
-        count_(bytes(capacity) / sizeof(WordSet)),
+  HintArray(Flag& in_use, std::byte* memory, std::size_t capacity) noexcept
+      : in_use_(&in_use),
+        sets_(reinterpret_cast<WordSet*>(memory)),
+        count_(bytes(capacity) / (sizeof(WordSet) + sizeof(Overflows))),
+        overflows_(reinterpret_cast<Overflows*>(sets_ + count_)),
         stride_(static_cast<std::uint32_t>((UINT32_MAX + kGolden / count_) / count_) | 1),
-        id_bits_(static_cast<unsigned>(std::bit_width(capacity))),
+        id_bits_(static_cast<unsigned>(std::bit_width(capacity | kLeastIdMask))),
         id_mask_((1U << id_bits_) - 1) {}
 
-  bool exists() const noexcept { return sets_ != nullptr; }
+  BUFMAP_INLINE bool in_use() const noexcept { return in_use_->load(relaxed) != 0; }
+  void stop_using() const noexcept { in_use_->store(0, relaxed); }
   bool fits(BufferId buffer) const noexcept {
     return static_cast<std::uint32_t>(buffer) < id_mask_;
   }
 
-  // The position is a fraction of the array. Each field's factor is the fraction of an irrational
-  // number, which spreads consecutive values evenly. It needs no seed, since tags that collide here
-  // are left to their buckets. Runs that overlap keep one distance between their positions, so a
-  // linear fingerprint would make them collide at every block or at none.
-  BUFMAP_INLINE Place place(const Tag& tag) const noexcept {
+  std::span<WordSet> sets() const noexcept { return {sets_, count_}; }
+  using Overflows = Atomic<std::uint8_t>;
+  Overflows& overflows(const WordSet& set) const noexcept { return overflows_[&set - sets_]; }
+
+  // Each field's factor is the fraction of an irrational number, which spreads consecutive values
+  // evenly. It needs no seed, since tags that collide here are left to their buckets. Runs that
+  // overlap keep one distance between their positions, so a linear fingerprint would make them
+  // collide at every block or at none.
+  BUFMAP_INLINE Hash hash(const Tag& tag) const noexcept {
     const std::uint32_t position = tag.tablespace * 0x6A09E667 + tag.database * 0xBB67AE85 +
                                    static_cast<std::uint32_t>(tag.fork) * 0xA54FF53B +
                                    tag.relation * kGolden + tag.block * stride_;
-    return {&sets_[position * count_ >> 32], position * (position + tag.block)};
+    return {position, position * (position + tag.block)};
   }
+  BUFMAP_INLINE Place place(Hash hash) const noexcept {
+    return {&sets_[hash.position * count_ >> 32], hash.fingerprint};
+  }
+  BUFMAP_INLINE Place place(const Tag& tag) const noexcept { return place(hash(tag)); }
 
   // Returns a bit for each way whose word has the fingerprint.
   BUFMAP_INLINE unsigned candidates(Place place) const noexcept {
@@ -122,9 +142,13 @@ class HintArray {
 
  private:
   static constexpr std::uint32_t kGolden = 0x9E3779B9;
+  // A small table may hold a few of a larger pool's ids, and 12 bits are fingerprint enough.
+  static constexpr std::size_t kLeastIdMask = (1 << 20) - 1;
 
+  Flag* in_use_;
   WordSet* sets_ = nullptr;
   std::size_t count_ = 0;
+  Overflows* overflows_ = nullptr;
   std::uint32_t stride_ = 0;
   unsigned id_bits_ = 0;
   std::uint32_t id_mask_ = 0;

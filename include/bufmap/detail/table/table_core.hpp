@@ -57,14 +57,6 @@ struct TableView {
   }
   Bucket& bucket_of(const Key& key) const noexcept { return bucket_at(hash(key, salt)); }
 
-  // A writer often needs the next bucket too, because chains borrow their nodes there first.
-  BUFMAP_INLINE Bucket& fetch_bucket_and_neighbour(const Key& key) const noexcept {
-    Bucket& bucket = bucket_of(key);
-    bucket.prefetch_for_writer();
-    Bucket::prefetch(&bucket + 1);  // A prefetch past the last bucket is harmless.
-    return bucket;
-  }
-
   std::size_t node_count() const noexcept { return bucket_count * kBucketNodes; }
   bool has_node(Link link) const noexcept { return std::size_t{link} - 1 < node_count(); }
   Node node(Link link) const noexcept {
