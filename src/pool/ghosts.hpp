@@ -57,15 +57,13 @@ class GhostPair {
     const std::uint64_t word = word_.load(relaxed);
     const Ghost younger(static_cast<std::uint32_t>(word));
     const Ghost older(static_cast<std::uint32_t>(word >> 32));
-    if (younger.is_of(hash)) {
-      word_.store(older.bits(), relaxed);
-      return younger;
+    const bool is_younger = younger.is_of(hash);
+    const Ghost found = is_younger ? younger : older, other = is_younger ? older : younger;
+    if (!found.is_of(hash)) {
+      return {};
     }
-    if (older.is_of(hash)) {
-      word_.store(younger.bits(), relaxed);
-      return older;
-    }
-    return {};
+    word_.store(other.bits(), relaxed);
+    return found;
   }
 
  private:

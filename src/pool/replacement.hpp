@@ -337,21 +337,15 @@ class Replacement {
     return search(pool, index, try_evict, ahead);
   }
 
-  // Each line that a miss needs is named by the one before: a lane, the descriptors at its two
-  // fronts, and their pages and mappings. So it asks for those three, two and one miss ahead.
+  // A lane names the buffers at its two fronts, one of which is likely to be a miss's victim. So a
+  // miss asks for the lane three misses ahead, and for those buffers two ahead.
   template <class Pool>
-  [[gnu::noinline]] void foresee(const Pool& pool, std::size_t index) const noexcept {
+  BUFMAP_INLINE void foresee(const Pool& pool, std::size_t index) const noexcept {
     lanes_[index + 3].prefetch();
 #pragma GCC unroll 2
     for (const BufferId buffer : fronts_of(index + 2)) {
       prefetch_for_write(&pool.descriptor(buffer));
-    }
-#pragma GCC unroll 2
-    for (const BufferId buffer : fronts_of(index + 1)) {
-      const Key key = pool.descriptor(buffer).key();
-      const std::uint64_t hash = pool.hash(key);
-      prefetch_for_write(&ghosts_of(hash));
-      pool.prefetch_victim(buffer, key, hash);
+      prefetch_for_write(pool.page(buffer));
     }
   }
   // For a whole lane.
@@ -411,11 +405,21 @@ class Replacement {
     const BufferId buffer = queues.buffer(candidate.offset);
     const Descriptor& descriptor = queues.pool.descriptor(buffer);
     const Word seen = descriptor.state();
+    const std::uint64_t version = descriptor.version();
+    const Key key = descriptor.key();
+    std::uint64_t hash = queues.pool.hash(key);
+    if (size_.lanes_foreseen != 0) {  // These cache misses overlap the close, and each other.
+      prefetch_for_write(&ghosts_of(hash));
+      queues.pool.prefetch_victim(buffer, key, hash);
+    }
     if (is_in_use(seen) || !try_evict(buffer, seen)) [[unlikely]] {
       return false;
     }
     if (has_page(seen)) [[likely]] {
-      const std::uint64_t hash = victim_hash_ = queues.pool.hash(descriptor.key());
+      if (!descriptor.is_unchanged(version)) [[unlikely]] {
+        hash = queues.pool.hash(descriptor.key());
+      }
+      victim_hash_ = hash;
       Mark mark = queues.lane.mark(candidate.offset);
       if (candidate.from == Queue::main && !mark.is_within(Ghost::kOldest, tuning_.now())) {
         mark = Mark(Queue::main, tuning_.now() - Ghost::kOldest);

@@ -33,6 +33,7 @@ class BarePool {
   }
   static std::uint64_t hash(const detail::Key& key) { return detail::hash(key, detail::salt(0)); }
 
+  static const std::byte* page(BufferId) { return nullptr; }
   static void prefetch_victim(BufferId, const detail::Key&, std::uint64_t) {}
 
   Replacement& client(unsigned index = 0) { return clients_[index]; }
