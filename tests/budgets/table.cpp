@@ -37,7 +37,9 @@ class TableInCpp {
   explicit TableInCpp(const Placed<Table>& table) : client_(*table.handle.attach()) {}
 
   BufferId lookup(const Tag& tag) { return client_.lookup(tag).value_or(BUFMAP_NONE); }
-  BufferId hint(const Tag& tag) { return client_.lookup_hint(tag).value_or(BUFMAP_NONE); }
+  [[gnu::always_inline]] BufferId hint(const Tag& tag) {
+    return client_.lookup_hint(tag).value_or(BUFMAP_NONE);
+  }
   bool insert(const Tag& tag, BufferId id) { return !client_.insert(tag, id)->has_value(); }
   BufferId erase(const Tag& tag) { return client_.erase(tag).value_or(BUFMAP_NONE); }
 
