@@ -1,7 +1,7 @@
 // The scalable lock's waits, its bias and its dead readers. The invariants are in the header.
 #include <bufmap/detail/sync/biased_lock.hpp>
 
-#include <optional>
+#include <algorithm>
 
 #include "os/wait.hpp"
 
@@ -9,7 +9,8 @@ namespace bufmap::detail {
 namespace {
 
 // What turning the bias off and on again costs beside the lines, in reads of the compact lock.
-constexpr std::uint32_t kFixedDebt = 16;
+// Most of that is lines that change cores, which a lone client's do not.
+constexpr std::uint32_t kFixedDebt = 16, kLoneDebt = 3;
 
 // The most that a writer is delayed by a missed flag (invariant 4), or a dead reader's wake-up.
 constexpr std::chrono::milliseconds kLongestSleep{10};
@@ -18,47 +19,50 @@ bool is_marked(const ReaderLine& line) {
   return line.mark.load(seq_cst) != 0;  // Pairs with the release in unmark().
 }
 
-// Nothing if a visit is under way. Otherwise a sum that every later visit changes.
-std::optional<std::uint64_t> count_visits(const ReaderLine* lines, std::uint32_t count) {
-  std::uint64_t sum = 0;
-  for (std::uint32_t i = 0; i < count; ++i) {
-    const std::uint32_t visits = lines[i].visits.load(acquire);  // Pairs with end_visit().
-    if (visits % 2 != 0) {
-      return std::nullopt;
-    }
-    sum += visits;
-  }
-  return sum;
+// False during a visit. It pairs with the release in end_visit().
+bool try_probe(ReaderLine& line) {
+  std::uint32_t seen = ReaderLine::kIdle;
+  return line.visit.compare_exchange(seen, ReaderLine::kProbed, acquire, acquire) ||
+         seen == ReaderLine::kProbed;
 }
+
+bool has_probe(const ReaderLine& line) { return line.visit.load(relaxed) == ReaderLine::kProbed; }
 
 }  // namespace
 
-bool BiasedLock::lock_counted(ReaderLine& line, bool marked, Instant deadline) noexcept {
-  if (marked) {
+// The caller has marked its line in vain, or has failed try_visit().
+void BiasedLock::lock_counted(ReaderLine& line) noexcept {
+  const bool is_marked = line.mark.load(relaxed) != 0;
+  if (is_marked) {
+    unmark(line);
+  }
+  if (!is_marked || !try_visit(line)) {
+    lock_.unlock_shared();
+    wait_as_reader(line, kNever);
+  }
+  repay();
+}
+
+bool BiasedLock::try_counted(ReaderLine& line, Instant deadline) noexcept {
+  if (line.mark.load(relaxed) != 0) {
     unmark(line);
   }
   begin_visit(line);
-  const bool entered = deadline == kNever ? lock_.add_reader() || lock_.back_out_and_wait(kAtOnce)
-                                          : lock_.lock_shared(kAtOnce);
-  if (!entered && !wait_as_reader(line, deadline)) [[unlikely]] {
-    return false;
+  const bool has_entered = lock_.lock_shared(kAtOnce) || wait_as_reader(line, deadline);
+  if (has_entered) {
+    repay();
   }
-  repay();
-  return true;
+  return has_entered;
 }
 
-void BiasedLock::unlock_counted(ReaderLine& line) noexcept {
-  lock_.unlock_shared();
-  end_visit(line);
-}
-
-// Readers may overwrite each other's payments, which only delays the bias.
-inline void BiasedLock::repay() noexcept {
-  if (const std::uint32_t debt = debt_.load(relaxed); debt != 0) {
-    debt_.store(debt - 1, relaxed);
-  } else if (bias_.load(relaxed) != kOn) {
+void BiasedLock::restore_bias() noexcept {
+  if (bias_.load(relaxed) != kOn) {
     bias_.store(kOn, release);
   }
+}
+
+void BiasedLock::wake_writer(ReaderLine& line) noexcept {
+  os::futex_wake(&line.mark, 1, kAnyWaiter);
 }
 
 // The caller's visit has begun, and ends if this fails. A reader that writers have overtaken for a
@@ -116,14 +120,12 @@ bool BiasedLock::is_recounting() const noexcept {
 // Invariant 6. The caller has barred the readers, so nobody else recounts.
 void BiasedLock::recount() noexcept {
   std::uint32_t cut = cut_visits_.load(acquire);  // Pairs with the release in recover().
-  const std::optional<std::uint64_t> before =
-      cut != 0 ? count_visits(lines(), covered()) : std::nullopt;
-  if (!before) {
+  if (cut == 0 || !std::all_of(lines(), lines() + covered(), try_probe)) {
     return;
   }
-  // Pairs with the fence in begin_visit().
+  // Pairs with the releases in begin_visit() and try_visit().
   const CompactLock::Word dead = lock_.state_.load(acquire) & CompactLock::kReaders;
-  if (count_visits(lines(), covered()) == before) {
+  if (std::all_of(lines(), lines() + covered(), has_probe)) {
     lock_.state_.fetch_sub(dead, relaxed);
     cut_visits_.compare_exchange(cut, 0, relaxed, relaxed);
   }
@@ -131,7 +133,7 @@ void BiasedLock::recount() noexcept {
 
 std::size_t BiasedLock::recover(std::uint32_t count) noexcept {
   return clients(count).recover([&](std::uint32_t dead) {
-    if (lines()[dead].visits.load(relaxed) % 2 != 0) {
+    if (lines()[dead].visit.load(relaxed) == ReaderLine::kVisiting) {
       cut_visits_.fetch_add(1, release);
       end_visit(lines()[dead]);
     }
@@ -168,7 +170,7 @@ bool BiasedLock::wait_for_mark(ReaderLine& line, Instant deadline) noexcept {
 bool BiasedLock::revoke(Instant deadline) noexcept {
   bias_.store(kRevoking, seq_cst);
   const std::uint32_t count = covered();
-  debt_.store(kFixedDebt + count, relaxed);
+  debt_.store(count > 1 ? kFixedDebt + count : kLoneDebt, relaxed);
   for (std::uint32_t i = 0; i < count; ++i) {
     if (is_marked(lines()[i]) && (deadline == kAtOnce || !wait_for_mark(lines()[i], deadline))) {
       lock_.unlock();

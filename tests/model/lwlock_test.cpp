@@ -224,7 +224,7 @@ TEST(ScalableModel, AWriterThatGivesUpLeavesTheNextOneToWait) {
 
 // The reads beforehand leave so little debt that these turn the bias on again.
 TEST(ScalableModel, TheBiasComesBackAfterAWrite) {
-  check_scripts<ScalableSubject>(model::bounded(2, 1), {"rr", "rw"}, "w" + std::string(16, 'r'));
+  check_scripts<ScalableSubject>(model::bounded(2, 1), {"rr", "rw"}, "wrr");
   check_scripts<ScalableSubject>(model::bounded(1, 1), {"w" + std::string(19, 'r'), "r"});
 }
 

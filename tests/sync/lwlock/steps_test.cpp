@@ -114,8 +114,8 @@ TEST(ScalableSteps, NoRateOfWritersMakesThemReadEveryLineEachTime) {
         client.release();
       }
     });
-    // A counted read takes 4 steps more, on its own line, to record its visit.
-    EXPECT_LT(counter.steps, (7 + 4) * kCalls) << "a write in every " << write_every;
+    // A counted read takes 2 steps more, on its own line, to record its visit.
+    EXPECT_LT(counter.steps, (7 + 2) * kCalls) << "a write in every " << write_every;
   }
 }
 

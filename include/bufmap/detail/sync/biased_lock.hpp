@@ -18,9 +18,9 @@
 //   5. A revocation leaves a debt in proportion to the lines that it read. The bias stays off until
 //      as many reads have gone through the compact lock, so that however frequent writers are, they
 //      add a bounded share to the compact lock's cost.
-//   6. A reader is in the compact lock's count only during a visit, while its line's `visits` is
-//      odd. So if no visit is under way before or after a look at the count, and none came between,
-//      all who are counted are dead. The draining writer then takes them out.
+//   6. A reader is in the compact lock's count only during a visit, which its line shows. The
+//      draining writer puts a probe in each idle line, and looks at the count. If every probe is
+//      still there afterwards, all who were counted are dead, and it takes them out.
 //
 // Progress. As the compact lock. While the bias is on, a read is wait-free and writes only its own
 // line. Revocation ends, because a reader that has seen it no longer marks its line. A reader may
@@ -41,10 +41,12 @@ namespace bufmap::detail {
 class DeathWatch;
 
 struct alignas(kLineBytes) ReaderLine {
+  static constexpr std::uint32_t kIdle = 0, kVisiting = 1, kProbed = 2;
+
   Atomic<std::uint32_t> mark;  // Written by the line's client only.
   Atomic<std::uint32_t> flag;  // Written by the revoking writer only.
   Owner owner;
-  Atomic<std::uint32_t> visits;  // Written by the line's client only.
+  Atomic<std::uint32_t> visit;
 };
 
 // How a client holds the lock, which its release needs to know.
@@ -73,18 +75,19 @@ class BiasedLock {
 
   // These two return HoldKind::none at the deadline, which may be kAtOnce or kNever.
   BUFMAP_INLINE HoldKind lock_shared(ReaderLine& line, Instant deadline) noexcept {
-    const bool marks = bias_.load(relaxed) == kOn;
-    if (marks) [[likely]] {
+    if (bias_.load(relaxed) == kOn) [[likely]] {
       line.mark.exchange(1, seq_cst);
-      if (bias_.load(seq_cst) == kOn) [[likely]] {  // Pairs with the release in repay().
+      if (bias_.load(seq_cst) == kOn) [[likely]] {  // Pairs with the release in restore_bias().
         return HoldKind::marked;
       }
+    } else if (deadline == kNever && try_visit(line)) {
+      repay();
+      return HoldKind::counted;
     }
-    // The test for kNever lets the compiler drop the failure.
-    if (!lock_counted(line, marks, deadline) && deadline != kNever) {
-      return HoldKind::none;
+    if (deadline == kNever) {
+      return lock_counted(line), HoldKind::counted;
     }
-    return HoldKind::counted;
+    return try_counted(line, deadline) ? HoldKind::counted : HoldKind::none;
   }
 
   BUFMAP_INLINE HoldKind lock(Instant deadline) noexcept {
@@ -102,7 +105,8 @@ class BiasedLock {
     if (hold == HoldKind::marked) [[likely]] {
       unmark(line);
     } else if (hold == HoldKind::counted) {
-      unlock_counted(line);
+      lock_.unlock_shared();
+      end_visit(line);
     }
   }
   BUFMAP_INLINE void unlock() noexcept { lock_.unlock(); }
@@ -116,26 +120,42 @@ class BiasedLock {
     line.mark.store(0, release);
     std::atomic_signal_fence(seq_cst);  // The compiler, at least, keeps these two in order.
     if (line.flag.load(relaxed) != 0) [[unlikely]] {
-      os::futex_wake(&line.mark, 1, kAnyWaiter);
+      wake_writer(line);
     }
   }
 
  private:
   static constexpr std::uint32_t kOn = 0, kRevoking = 1, kOff = 2;
 
-  // Both pair with the acquires in recount().
+  // These three pair with the acquires in recount().
   BUFMAP_INLINE static void begin_visit(ReaderLine& line) noexcept {
-    line.visits.store(line.visits.load(relaxed) + 1, relaxed);
+    line.visit.store(ReaderLine::kVisiting, relaxed);
     fence(release);
   }
   BUFMAP_INLINE static void end_visit(ReaderLine& line) noexcept {
-    line.visits.store(line.visits.load(relaxed) + 1, release);
+    line.visit.store(ReaderLine::kIdle, release);
+  }
+  // If this is false, the reader is counted all the same, and must back out.
+  BUFMAP_INLINE bool try_visit(ReaderLine& line) noexcept {
+    line.visit.store(ReaderLine::kVisiting, relaxed);
+    return lock_.add_reader(acq_rel);
   }
 
-  // These are out of line to keep std::shared_lock's constructor within GCC's limit for inlining.
-  // As a call it would store its members, and the next locked instruction waits for that.
-  BUFMAP_API bool lock_counted(ReaderLine& line, bool marked, Instant deadline) noexcept;
-  BUFMAP_API void unlock_counted(ReaderLine& line) noexcept;
+  // Readers may overwrite each other's payments, which only delays the bias.
+  BUFMAP_INLINE void repay() noexcept {
+    if (const std::uint32_t debt = debt_.load(relaxed); debt != 0) {
+      debt_.store(debt - 1, relaxed);
+    } else {
+      restore_bias();
+    }
+  }
+
+  // These are out of line, and take few arguments, to keep std::shared_lock's members within GCC's
+  // limit for inlining. As calls they would store its fields, and a locked step waits for that.
+  BUFMAP_API void lock_counted(ReaderLine& line) noexcept;
+  BUFMAP_API bool try_counted(ReaderLine& line, Instant deadline) noexcept;
+  BUFMAP_API void restore_bias() noexcept;
+  BUFMAP_API static void wake_writer(ReaderLine& line) noexcept;
   BUFMAP_API bool wait_as_writer(Instant deadline) noexcept;
   // The caller holds the compact lock. At the deadline this releases it, and returns false.
   BUFMAP_API bool revoke(Instant deadline) noexcept;
@@ -143,7 +163,6 @@ class BiasedLock {
   bool wait_as_reader(ReaderLine& line, Instant deadline) noexcept;
   bool wait_for_mark(ReaderLine& line, Instant deadline) noexcept;
   void keep_watch(DeathWatch& watch) noexcept;
-  void repay() noexcept;
   bool is_recounting() const noexcept;
   void recount() noexcept;
 

@@ -109,9 +109,9 @@ class CompactLock {
 
   // If this is false, the reader must back out. It does so by an ordinary release, which wakes the
   // draining writer as any other would.
-  BUFMAP_INLINE bool add_reader() noexcept {
+  BUFMAP_INLINE bool add_reader(std::memory_order order = acquire) noexcept {
     // Pairs with the release in end_hold().
-    return (state_.fetch_add(kReader, acquire) & kBarsReaders) == 0;
+    return (state_.fetch_add(kReader, order) & kBarsReaders) == 0;
   }
 
   BUFMAP_INLINE bool replace(Word seen, Word next) noexcept {
