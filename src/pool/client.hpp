@@ -213,6 +213,9 @@ BUFMAP_INLINE Status Client<Design>::get_in(const Tag& tag, BufferId buffer, Pin
 template <class Design>
 [[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, Pin& pin,
                                                    LockMode mode) noexcept {
+  if (pins_.try_pin_listed(tag, mode, pin)) {
+    return Status::ok;
+  }
   const BufferId buffer = pins_.back_out(pin);
   Status status = pins_.may_pin();
   if (status == Status::ok) {
@@ -331,7 +334,8 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
       continue;
     }
     if (locator().is_quick()) {
-      if (pins_.template try_pin_quickly<LockMode::none>(buffers[i], tags[i], pins[i])) {
+      if (pins_.template try_pin_quickly<LockMode::none>(buffers[i], tags[i], pins[i]) ||
+          pins_.try_pin_listed(tags[i], LockMode::none, pins[i])) {
         continue;
       }
       pins_.back_out(pins[i]);

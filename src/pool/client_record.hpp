@@ -33,9 +33,8 @@ inline constexpr std::uint8_t kHasNoViews = 0, kHasViews = 1, kHasRetiredViews =
 struct alignas(kLineBytes) ClientRecord {
   Atomic<std::uint8_t>& views() noexcept { return range_request.views; }
 
-  // These two enclose whatever recovery could not undo: an exclusive lock, an extension, a drop,
-  // and a pin in a crowd. A process dies between two instructions, so only the compiler must be
-  // kept from reordering them.
+  // These two enclose whatever recovery could not undo: an exclusive lock, an extension and a
+  // drop. A process dies between two instructions, so only the compiler must keep them in order.
   BUFMAP_INLINE void will_hold() noexcept {
     holds.add();
     std::atomic_signal_fence(seq_cst);
@@ -46,7 +45,8 @@ struct alignas(kLineBytes) ClientRecord {
   }
 
   CounterOf<std::uint32_t> holds;
-  Atomic<std::uint32_t> reading_ahead;  // Its share of the ReadBudget.
+  Atomic<std::uint16_t> reading_ahead;  // Its share of the ReadBudget.
+  Atomic<std::uint8_t> crowds[2];       // One more than the half that it counts in: see crowd.hpp.
   Counter hits, reads, evictions, retries, moves;
   Counter eviction_writes, cleaner_writes, checkpoint_writes;
   Counter lock_waits, io_waits;

@@ -86,9 +86,13 @@ struct Signature {
   Word claimer, writer, minus_writer = -writer;
 };
 
+using Seat = std::uint16_t;
 inline constexpr unsigned kSeats = 4;
-// The crowd's two counts.
-inline constexpr std::uint64_t kCrowdPin = 1, kCrowdReader = std::uint64_t{1} << 32;
+inline constexpr std::uint32_t kMostSeated = 0x7FFF;  // A client with a higher id takes no seat.
+
+// The counts of the pins that name nobody, and of their shared locks: see crowd.hpp.
+enum Crowd : unsigned { kPinCrowd, kReaderCrowd };
+constexpr std::uint64_t crowd_unit(unsigned half) noexcept { return std::uint64_t{1} << 32 * half; }
 
 class alignas(kDescriptorBytes) Descriptor : public Label {
  public:
@@ -116,6 +120,15 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   BUFMAP_INLINE bool is_open_with(const Key& key, Word& seen) const noexcept {
     seen = state();
     return (seen & kValid) != 0 && holds(key);
+  }
+
+  bool claim_read_ahead(const Signature& self) noexcept {
+    for (Word seen = state(); (seen & kReadAhead) != 0;) {
+      if (replace(seen, (seen & ~kReadAhead) | kClaimed | self.claimer)) {
+        return true;
+      }
+    }
+    return false;
   }
 
   // For the claimer.
@@ -146,19 +159,27 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   }
 
   // A holder calls state() after these three. They pair with the loads in seat() and crowd().
-  BUFMAP_INLINE bool try_sit(std::size_t index, std::uint32_t holder) noexcept {
-    std::uint32_t empty = 0;
+  BUFMAP_INLINE bool try_sit(std::size_t index, Seat holder) noexcept {
+    Seat empty = 0;
     const bool sits = seats_[index].compare_exchange(empty, holder, seq_cst, relaxed);
     fence_after_modify();  // Pairs with the fence in replace().
     return sits;
   }
-  BUFMAP_INLINE void set_seat(unsigned index, std::uint32_t holder) noexcept {
+  BUFMAP_INLINE void set_seat(unsigned index, Seat holder) noexcept {
     seats_[index].exchange(holder, seq_cst);
     fence_after_modify();
   }
-  BUFMAP_INLINE void add_to_crowd(std::uint64_t counts) noexcept {
-    crowd_.fetch_add(counts, seq_cst);
+  BUFMAP_INLINE void add_to_crowd(Crowd kind, std::uint64_t units) noexcept {
+    crowds_[kind].fetch_add(units, seq_cst);
     fence_after_modify();
+  }
+  void clear_crowd(Crowd kind, unsigned half) noexcept {
+    if (const std::uint64_t mask = crowd_unit(half) * 0xFFFF'FFFF;
+        (crowds_[kind].load(relaxed) & mask) != 0) {
+      crowds_[kind].fetch_and(~mask, seq_cst);
+      fence_after_modify();
+      wake_drainers();
+    }
   }
   // For a holder that has just left, or stopped reading.
   BUFMAP_INLINE void wake_drainers() noexcept {
@@ -170,11 +191,16 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   BUFMAP_INLINE std::uint32_t seat(unsigned index) const noexcept {
     return seats_[index].load(acquire);
   }
-  BUFMAP_INLINE std::uint64_t crowd() const noexcept { return crowd_.load(acquire); }
+  BUFMAP_INLINE std::uint32_t crowd(Crowd kind) const noexcept {
+    const std::uint64_t halves = crowds_[kind].load(acquire);
+    return static_cast<std::uint32_t>(halves + (halves >> 32));
+  }
   // Whether a seat or the crowd has a pin, and whether one has the shared lock.
-  BUFMAP_INLINE bool is_held() const noexcept { return (seat_bits() | crowd()) != 0; }
+  BUFMAP_INLINE bool is_held() const noexcept {
+    return (seat_bits() | crowds_[kPinCrowd].load(acquire)) != 0;
+  }
   BUFMAP_INLINE bool is_read() const noexcept {
-    return ((seat_bits() & 0x1'0000'0001) | crowd() / kCrowdReader) != 0;
+    return ((seat_bits() & 0x0001'0001'0001'0001) | crowds_[kReaderCrowd].load(acquire)) != 0;
   }
 
   // Spins, and then sleeps once with `flags` set, unless done(state) holds. It may return early,
@@ -214,15 +240,14 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   }
 
  private:
-  // The seats, each in one half or the other.
+  // The seats, each in some quarter of the word.
   BUFMAP_INLINE std::uint64_t seat_bits() const noexcept {
 #ifdef BUFMAP_OBSERVED
     return seat(0) | seat(1) | seat(2) | seat(3);
 #else
-    // On every supported processor an aligned load of two seats is two loads of one.
-    using Pair [[gnu::may_alias]] = std::uint64_t;
-    const auto* pairs = reinterpret_cast<const Pair*>(seats_);
-    return __atomic_load_n(pairs, __ATOMIC_ACQUIRE) | __atomic_load_n(pairs + 1, __ATOMIC_ACQUIRE);
+    // On every supported processor an aligned load of all the seats is a load of each.
+    using All [[gnu::may_alias]] = std::uint64_t;
+    return __atomic_load_n(reinterpret_cast<const All*>(seats_), __ATOMIC_ACQUIRE);
 #endif
   }
 
@@ -240,8 +265,8 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     }
   }
 
-  Atomic<std::uint64_t> crowd_;
-  Atomic<std::uint32_t> seats_[kSeats];
+  Atomic<std::uint64_t> crowds_[2];
+  Atomic<Seat> seats_[kSeats];
 };
 
 static_assert(sizeof(Descriptor) == kDescriptorBytes && kSeats == 4);

@@ -1,14 +1,14 @@
 // Where a pin is recorded, and how another client finds it. The same word holds the shared lock.
 //
-// A pin names both its client and its buffer, so that a dead client's can be taken back:
+// A pin's place is such that a dead client's can be taken back:
 //   a seat     one of four words in the descriptor, which names the client: the usual place.
 //   a slot     one of sixteen words in the client's own line, which names the buffer, as a
 //              hazard pointer does. It is for a hot page, whose readers then write nothing
 //              shared, and for a page whose seats are all taken. A client also keeps the names
 //              of its other pins in slots, and nobody else heeds those.
 //   the lock   the name beside kWriter, for a client that got the page with its exclusive lock.
-//   the crowd  two counts in the descriptor, when neither a seat nor a slot is free. They name
-//              nobody, so they count as a hold: see client_record.hpp.
+//   the crowd  a count in the descriptor, when neither a seat nor a slot is free. It names nobody,
+//              so after a death the survivors count again: see crowd.hpp.
 //
 // A holder fills its place, fences, and checks that the state admits it. A writer sets kWriter, or
 // a claimer closes the buffer, and then fences and reads the places. The fences are totally
@@ -29,7 +29,7 @@
 // Reading the slots costs a line for each client. A page becomes hot after about as many reads in a
 // row, so that costs no more than those reads did.
 //
-// Progress: filling a place and leaving it are wait-free.
+// Progress: filling a place and leaving it are lock-free.
 #pragma once
 
 #include <bufmap/detail/sync/hazard_slots.hpp>
@@ -50,30 +50,37 @@ using Place = std::uint32_t;
 inline constexpr Place kNowhere = 0, kInCrowd = 1, kFirstSeat = kSeats, kInSlot = 8, kInLock = 16;
 BUFMAP_INLINE bool is_seat(Place place) noexcept { return (place & kFirstSeat) != 0; }
 
-// A pin's buffer, its lock and its ticket, as a bufmap_page has them. In a slot, the lowest bits of
-// the ticket are the pin's place, so no name there is zero. A slot that has kMarked too cannot be
-// released the quick way: it has a waiter, or an exclusive lock beside its pin.
+// A pin's buffer, its lock and its ticket, as a bufmap_page has them. In a slot, the ticket is the
+// pin's place, a serial number and the slot's index, so no name there is zero. A slot that has
+// kMarked too cannot be released the quick way: it has a waiter, or an exclusive lock beside its
+// pin.
 struct PinName {
-  static constexpr int kLockShift = 32, kTicketShift = 40, kSerialShift = 45;
+  static constexpr int kLockShift = 32, kTicketShift = 40, kSerialShift = 45, kSlotShift = 60;
   static constexpr std::uint64_t kMarked = std::uint64_t{1} << 39;
+  static constexpr std::uint64_t kNextTicket = 1ULL << kSerialShift | 1ULL << kSlotShift;
 
   BUFMAP_INLINE static PinName of(std::uint64_t ticket, LockMode mode, BufferId buffer) noexcept {
-    return {ticket + (static_cast<std::uint64_t>(mode) << kLockShift) +
-            static_cast<std::uint32_t>(buffer)};
+    return {ticket + kind(kNowhere, mode) + static_cast<std::uint32_t>(buffer)};
   }
-  static constexpr std::uint64_t ticket_of(std::uint64_t serial, Place place) noexcept {
-    return serial << kSerialShift | std::uint64_t{place} << kTicketShift;
+  static constexpr std::uint64_t kind(Place place, LockMode mode) noexcept {
+    return std::uint64_t{place} << kTicketShift | static_cast<std::uint64_t>(mode) << kLockShift;
   }
+  // For a name in a slot.
+  BUFMAP_INLINE PinName with(Place place, LockMode mode) const noexcept {
+    return {(bits & ~((1ULL << kSerialShift) - (1ULL << kLockShift))) | kind(place, mode)};
+  }
+  std::size_t slot() const noexcept { return bits >> kSlotShift; }
   BufferId buffer() const noexcept { return static_cast<BufferId>(bits); }
   LockMode mode() const noexcept { return static_cast<LockMode>(bits >> kLockShift & 3); }
   Place place() const noexcept { return bits >> kTicketShift & (2 * kInLock - 1); }
-  BUFMAP_INLINE bool has(Place bit) const noexcept { return (bits & ticket_of(0, bit)) != 0; }
+  bool has(Place bit) const noexcept { return (place() & bit) != 0; }
 
   std::uint64_t bits;
 };
 
 using Slot = HazardSlots::Hazard;
 inline constexpr std::size_t kSlots = kLineBytes / sizeof(Slot);
+static_assert(kSlots == 1 << (64 - PinName::kSlotShift));
 
 // They fill the line of which other structures use only the first half.
 inline std::span<Slot, kSlots> slots_of(const HazardSlots& clients, std::uint32_t client) noexcept {
@@ -107,7 +114,7 @@ class Holders {
   bool await_readers(Instant deadline, bool reads) const noexcept {
     const std::uint64_t own = own_ == kInCrowd && reads ? 1 : 0;
     const auto is_drained = [&](Word seen) {
-      return (seen & kCopying) == 0 && !has_seated(1) && descriptor_.crowd() / kCrowdReader == own;
+      return (seen & kCopying) == 0 && !has_seated(1) && descriptor_.crowd(kReaderCrowd) == own;
     };
     return await(deadline, is_drained) &&
            ((descriptor_.state() & kHot) == 0 ||
@@ -116,7 +123,7 @@ class Holders {
   [[gnu::noinline]] bool await_pins(Instant deadline) const noexcept {
     const std::uint64_t own = own_ == kInCrowd ? 1 : 0;
     const auto is_drained = [&](Word) {
-      return !has_seated(~0U) && descriptor_.crowd() % kCrowdReader == own;
+      return !has_seated(~0U) && descriptor_.crowd(kPinCrowd) == own;
     };
     return await(deadline, is_drained) && ((descriptor_.state() & kSlotted) == 0 ||
                                            await_slots(deadline, [](PinName) { return true; }));

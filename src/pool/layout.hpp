@@ -20,6 +20,7 @@
 
 #include "memory/cache_identity.hpp"
 #include "pool/client_record.hpp"
+#include "pool/crowd.hpp"
 #include "pool/dirty_set.hpp"
 #include "pool/extent.hpp"
 #include "pool/io_state.hpp"
@@ -116,6 +117,7 @@ struct Control {
   DeathWatch::Looks looks;
   Atomic<std::uint32_t> last_full_look;  // See recover_when_full().
   ReadBudget reading_ahead;
+  Crowds crowds;
   CacheTie tie;
   IoControl io;
 };

@@ -18,9 +18,9 @@ class Locks {
   Locks(Session<Design>& session, Pins<Design>& pins) noexcept : session_(session), pins_(pins) {}
 
   // Pins and locks the page in one step. It gives kLookAgain if the buffer does not admit that
-  // page. With `yields` it waits for no lock, and gives kLookAgain or timed_out instead.
+  // page, and timed_out if the lock is not granted by the deadline.
   Status pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
-                      bool yields = false) noexcept;
+                      Instant deadline = kNever) noexcept;
 
   // A lock that is not granted by the deadline gives timed_out.
   Status lock(Pin& pin, LockMode mode, Instant deadline = kNever) noexcept;
@@ -35,8 +35,11 @@ class Locks {
   Attempt try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept;
   bool try_bar_readers(const Pin& pin, Word bars) noexcept;
   bool try_share(Pin& pin) noexcept;
+  Status share(Pin& pin, Instant deadline) noexcept;
+  Status await_share(Pin& pin, Instant deadline) noexcept;
   bool try_exclude_quickly(Pin& pin) noexcept;
-  Status await_lock(Pin& pin, LockMode mode, Instant deadline) noexcept;
+  Status exclude(Pin& pin, Instant deadline) noexcept;
+  Status await_exclusion(Pin& pin, Instant deadline) noexcept;
   Status drain(BufferId buffer, const Holders& others, bool reads, Instant deadline) noexcept;
   bool is_sole_pin(const Pin& pin) noexcept;
   Status await_sole_pin(const Pin& pin, Instant deadline) noexcept;
@@ -68,20 +71,21 @@ Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode, In
 
 template <class Design>
 Status Locks<Design>::pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
-                                   bool yields) noexcept {
+                                   Instant deadline) noexcept {
   Attempt last = Attempt::gone;
   const auto attempt = [&](Word bars) {
-    last = mode == LockMode::exclusive ? try_bar_readers(buffer, key, yields ? kWriter : bars)
+    last = mode == LockMode::exclusive ? try_bar_readers(buffer, key, bars)
                                        : pins_.try_pin(buffer, key, mode, pin);
-    return last != Attempt::locked || yields;
+    return last != Attempt::locked;
   };
-  if (mode != LockMode::none && !yields && pool_.descriptor(buffer).holds(key)) {
+  if (kDebugChecks && mode != LockMode::none && deadline == kNever &&
+      pool_.descriptor(buffer).holds(key)) {
     pins_.will_wait_for_lock(buffer);
   }
-  Status status = acquire(buffer, key, mode, kNever, false, attempt);
+  Status status = acquire(buffer, key, mode, deadline, false, attempt);
   if (status == Status::ok && last == Attempt::pinned && mode == LockMode::exclusive &&
       (status = drain(buffer, {pool_.clients, pool_.descriptor(buffer), buffer}, false,
-                      yields ? kAtOnce : kNever)) == Status::ok) {
+                      deadline)) == Status::ok) {
     pins_.keep(buffer, kInLock, mode, pin);
   }
   if (status != Status::ok || last == Attempt::full) {
@@ -126,6 +130,7 @@ Status Locks<Design>::drain(BufferId buffer, const Holders& others, bool reads,
                             Instant deadline) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   const auto attempt = [&](Instant until) { return others.await_readers(until, reads); };
+  session_.crowds->recount();  // A client that only ever tries must not be in its own way.
   Status status = attempt(kAtOnce) ? Status::ok : Status::timed_out;
   if (status != Status::ok && deadline != kAtOnce) {
     session_.record.lock_waits.add();
@@ -143,7 +148,7 @@ Status Locks<Design>::drain(BufferId buffer, const Holders& others, bool reads,
 }
 
 template <class Design>
-BUFMAP_INLINE bool Locks<Design>::try_share(Pin& pin) noexcept {
+bool Locks<Design>::try_share(Pin& pin) noexcept {
   const PinRecord record = pins_.find(pin);
   Descriptor& descriptor = pins_.descriptor(pin.buffer);
   const Word needed = record.place == kInSlot ? kHot : 0;
@@ -162,17 +167,41 @@ BUFMAP_INLINE bool Locks<Design>::try_share(Pin& pin) noexcept {
 }
 
 template <class Design>
-Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadline) noexcept {
+BUFMAP_INLINE Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadline) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::none && mode != LockMode::none &&
                 !session_.is_inherited());
   if (kDebugChecks && deadline == kNever) {
     static_cast<void>(pins_.find(pin));  // A false Pin is the likelier cause.
     pins_.will_wait_for_lock(pin.buffer);
   }
-  if (mode == LockMode::shared ? try_share(pin) : try_exclude_quickly(pin)) [[likely]] {
+  if (mode == LockMode::shared) {
+    return pins_.try_share_quickly(pin) ? Status::ok : share(pin, deadline);
+  }
+  return exclude(pin, deadline);
+}
+
+template <class Design>
+[[gnu::noinline]] Status Locks<Design>::share(Pin& pin, Instant deadline) noexcept {
+  return lock_mode(pin) == LockMode::none && pins_.try_share_listed(pin)
+             ? Status::ok
+             : await_share(pin, deadline);
+}
+
+template <class Design>
+[[gnu::noinline]] Status Locks<Design>::await_share(Pin& pin, Instant deadline) noexcept {
+  if (lock_mode(pin) != LockMode::none) {
+    pins_.change_lock(pin, LockMode::none);  // A quick try met a writer.
+  }
+  if (try_share(pin)) {
     return Status::ok;
   }
-  return await_lock(pin, mode, deadline);
+  return acquire(pin.buffer, pool_.descriptor(pin.buffer).key(), LockMode::shared, deadline, true,
+                 [&](Word) { return try_share(pin); });
+}
+
+template <class Design>
+[[gnu::noinline]] Status Locks<Design>::exclude(Pin& pin, Instant deadline) noexcept {
+  return try_exclude_quickly(pin) ? Status::ok : await_exclusion(pin, deadline);
 }
 
 // For a page that has no reader, no waiter who starves, and no slot to read.
@@ -192,18 +221,13 @@ BUFMAP_INLINE bool Locks<Design>::try_exclude_quickly(Pin& pin) noexcept {
 }
 
 template <class Design>
-[[gnu::noinline]] Status Locks<Design>::await_lock(Pin& pin, LockMode mode,
-                                                   Instant deadline) noexcept {
+[[gnu::noinline]] Status Locks<Design>::await_exclusion(Pin& pin, Instant deadline) noexcept {
   const Holders holders = others(pin);
-  const Key key = pool_.descriptor(pin.buffer).key();
-  if (mode == LockMode::shared) {
-    return acquire(pin.buffer, key, mode, deadline, true, [&](Word) { return try_share(pin); });
-  }
-  Status status = acquire(pin.buffer, key, mode, deadline, true,
-                          [&](Word bars) { return try_bar_readers(pin, bars); });
+  Status status = acquire(pin.buffer, pool_.descriptor(pin.buffer).key(), LockMode::exclusive,
+                          deadline, true, [&](Word bars) { return try_bar_readers(pin, bars); });
   if (status == Status::ok &&
       (status = drain(pin.buffer, holders, false, deadline)) == Status::ok) {
-    pins_.change_lock(pin, mode);
+    pins_.change_lock(pin, LockMode::exclusive);
   }
   return status;
 }
@@ -244,6 +268,7 @@ Status Locks<Design>::lock_for_cleanup(Pin& pin, Instant deadline) noexcept {
 template <class Design>
 bool Locks<Design>::is_sole_pin(const Pin& pin) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
+  session_.crowds->recount();
   descriptor.set(kCounting);
   fence_after_modify();  // Pairs with the fences in Descriptor::try_sit() and its kin.
   const bool is_alone = others(pin).await_pins(kAtOnce);

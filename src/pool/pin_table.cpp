@@ -7,16 +7,16 @@
 
 namespace bufmap::detail::pool {
 
+std::uint64_t random_ticket(const void* object) noexcept {
+  return hash(Key{reinterpret_cast<std::uintptr_t>(object), 0, 0}, salt(0));
+}
+
 PinTable::PinTable() noexcept {
-  const std::uint64_t start = (random_ticket() >> PinName::kTicketShift) & ~(kFirstEntries - 1);
+  const std::uint64_t start = (random_ticket(this) >> PinName::kTicketShift) & ~(kFirstEntries - 1);
   for (std::size_t i = 0; i < kFirstEntries; ++i) {
     first_[i].name.bits = (start + i) << PinName::kTicketShift | kFree;
   }
   use(first_);
-}
-
-std::uint64_t PinTable::random_ticket() const noexcept {
-  return hash(Key{reinterpret_cast<std::uintptr_t>(this), 0, 0}, salt(0)) & ~kFree;
 }
 
 Status PinTable::grow(std::size_t count) noexcept {
@@ -45,7 +45,7 @@ void PinTable::use(std::span<HeldPin> entries) noexcept {
   step_ = std::uint64_t{entries.size()} << PinName::kTicketShift;
   free_ = nullptr;
   for (std::size_t i = entries.size(); i-- != 0;) {
-    if (HeldPin& held = entries[i]; (held.name.bits & kFree) == kFree) {
+    if (HeldPin& held = entries[i]; is_free(held)) {
       held.next_free = std::exchange(free_, &held);
     }
   }

@@ -39,6 +39,15 @@ BUFMAP_INLINE void set_name(Pin& pin, PinName name) noexcept {
   std::memcpy(reinterpret_cast<std::byte*>(&pin) + offsetof(Pin, buffer), &name, sizeof name);
 }
 
+// These three use the byte that has the place, which saves a shift.
+BUFMAP_INLINE bool is_in(const Pin& pin, Place bit) noexcept { return (pin.opaque[0] & bit) != 0; }
+BUFMAP_INLINE unsigned seat_of(const Pin& pin) noexcept { return pin.opaque[0] % kSeats; }
+BUFMAP_INLINE void forget_place(Pin& pin) noexcept { pin.opaque[0] = kNowhere; }
+static_assert(offsetof(Pin, opaque) - offsetof(Pin, buffer) == PinName::kTicketShift / 8);
+
+// A ticket that an object at another address is unlikely to get.
+std::uint64_t random_ticket(const void* object) noexcept;
+
 struct HeldPin {
   PinName name;
   union {
@@ -54,10 +63,8 @@ class PinTable {
   PinTable() noexcept;
   PinTable(const PinTable&) = delete;
 
-  // A ticket that another client is unlikely to have.
-  std::uint64_t random_ticket() const noexcept;
-
   std::size_t size() const noexcept { return size_; }
+  std::size_t locks() const noexcept { return locks_; }
   BUFMAP_INLINE bool has_room(std::size_t count) const noexcept {
     return count <= mask_ + 1 - size_;
   }
@@ -68,6 +75,7 @@ class PinTable {
     HeldPin& held = *free_;
     free_ = held.next_free;
     ++size_;
+    locks_ += mode != LockMode::none ? 1U : 0U;
     held.place = place;
     return held.name = PinName::of(held.name.bits + step_ - kFree, mode, buffer);
   }
@@ -76,11 +84,27 @@ class PinTable {
     HeldPin& held = entries_[name.bits >> PinName::kTicketShift & mask_];
     return held.name.bits == name.bits ? &held : nullptr;
   }
+  BUFMAP_INLINE PinName change(HeldPin& held, LockMode mode, Place place) noexcept {
+    locks_ += (mode != LockMode::none ? 1U : 0U) - (held.name.mode() != LockMode::none ? 1U : 0U);
+    held.place = place;
+    return held.name = PinName::of(held.name.bits & ~kFree, mode, held.name.buffer());
+  }
   BUFMAP_INLINE void remove(HeldPin& held) noexcept {
+    locks_ -= held.name.mode() != LockMode::none ? 1U : 0U;
     held.name.bits |= kFree;
     held.next_free = free_;
     free_ = &held;
     --size_;
+  }
+
+  // `visit(HeldPin&)` may remove its pin.
+  template <class Visit>
+  void for_each(Visit visit) const noexcept {
+    for (HeldPin& held : std::span(entries_, mask_ + 1)) {
+      if (!is_free(held)) {
+        visit(held);
+      }
+    }
   }
 
   // For speed it may miss one, in a client that has ever held hundreds of pins.
@@ -90,13 +114,14 @@ class PinTable {
   // A free entry has all these bits, and no Pin has.
   static constexpr std::uint64_t kFree = (std::uint64_t{1} << PinName::kTicketShift) - 1;
 
+  static bool is_free(const HeldPin& held) noexcept { return (held.name.bits & kFree) == kFree; }
   void use(std::span<HeldPin> entries) noexcept;
 
   HeldPin* entries_ = nullptr;
   HeldPin* free_ = nullptr;
   std::uint64_t mask_ = 0;
   std::uint64_t step_ = 0;  // The number of entries, in a ticket's place.
-  std::uint32_t size_ = 0;
+  std::uint32_t size_ = 0, locks_ = 0;
   HeldPin first_[kFirstEntries] = {};
   PrivateArray<HeldPin> grown_;
 };

@@ -1,12 +1,12 @@
 // The pins and content locks that a client holds. holders.hpp says where they are recorded, and
 // locks.hpp has the ways to wait for a lock.
 //
-// A pin takes three steps: enter a place, see that the buffer admits it, and keep it or leave. That
-// is one compare-and-swap, with the lock, and the release is one more. Nothing here waits, or calls
-// the table or the storage.
+// A pin takes three steps: enter a place, see that the buffer admits it, and keep it or leave.
+// quick_pins.hpp has the usual case, and this file all the others. Nothing here waits, or calls the
+// table or the storage.
 //
-// The client keeps each pin's name in the buffer's usual slot or, if that is taken, in its
-// PinTable. Whatever is given a Pin first finds that name, so a false Pin harms no other page.
+// The client keeps each pin's name in a slot or else in its PinTable. Whatever is given a Pin first
+// finds that name, so a false Pin harms no other page.
 #pragma once
 
 #include <bufmap/detail/sync/annotations.hpp>
@@ -15,8 +15,7 @@
 #include <utility>
 
 #include "pool/page_list.hpp"
-#include "pool/pin_table.hpp"
-#include "pool/session.hpp"
+#include "pool/quick_pins.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -35,48 +34,49 @@ enum class Attempt {
 };
 
 template <class Design>
-class Pins {
+class Pins : public QuickPins<Design> {
  public:
-  explicit Pins(Session<Design>& session) noexcept
-      : locator(session.pool.locator(session.record, session.replacement.most_usage())),
-        session_(session) {
+  using QuickPins<Design>::descriptor, QuickPins<Design>::locator;
+
+  explicit Pins(Session<Design>& session) noexcept : QuickPins<Design>(session), session_(session) {
     session_.pool.clients.activate(session_.slot.index());
+    session_.crowds = &crowds_;
   }
-  Pins(const Pins&) = delete;
   ~Pins() {
     if (session_.slot.is_ours() && count() != 0) {
       fatal("a pool's client was detached before its pages were released");
     }
+    session_.crowds = nullptr;
   }
 
-  BUFMAP_INLINE Descriptor& descriptor(BufferId buffer) const noexcept {
-    return reinterpret_cast<typename Design::Descriptor*>(
-        locator.descriptors)[static_cast<std::uint32_t>(buffer)];
-  }
-
-  // These take the usual case and no other. `buffer` may have any page, and if that call fails the
-  // caller calls back_out(), which returns the buffer. The last two take any Pin.
   template <LockMode kMode>
-  bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
+  BUFMAP_INLINE bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept {
+    if (kDebugChecks && kMode != LockMode::none && descriptor(buffer).holds(tag)) {
+      will_wait_for_lock(buffer);
+    }
+    return QuickPins<Design>::template try_pin_quickly<kMode>(buffer, tag, pin);
+  }
+  // Undoes that call's failure, and returns its buffer.
   BufferId back_out(Pin& pin) noexcept;
-  bool try_dirty_quickly(const Pin& pin) noexcept;
-  bool try_release_quickly(Pin& pin) noexcept;
 
-  // Before any other pin is taken, one of these two must have made room for it.
+  // Before a pin is taken any other way, one of these two must have made room for it.
   BUFMAP_INLINE Status may_pin(std::size_t count = 1) noexcept {
-    return locator.is_quick() && count == 1 && table_.size() < kSurelyFits ? Status::ok
-                                                                           : make_room(count);
+    return locator.is_quick() && count <= PinTable::kFirstEntries && table_.size() == 0
+               ? Status::ok
+               : make_room(count);
   }
   Status check_range(const Tag& first, std::size_t count) noexcept;
 
+  // For a call that other clients' pins or locks can hold up.
   Status may_wait_for_pages() const noexcept;
   // Debug builds check the rule even when no wait turns out to be needed.
   BUFMAP_INLINE void will_wait_for_lock(BufferId buffer) const noexcept {
     const auto locks_it = [&](PinName name) {
       return name.buffer() == buffer && name.mode() != LockMode::none;
     };
-    BUFMAP_DEBUG_CHECK(count_slots(locks_it) == 0 && (locks_ == 0 || !table_.has_lock_of(buffer)),
-                       "self-deadlock: the client already holds the lock that it waits for");
+    BUFMAP_DEBUG_CHECK(
+        count_slots(locks_it) == 0 && (table_.locks() == 0 || !table_.has_lock_of(buffer)),
+        "self-deadlock: the client already holds the lock that it waits for");
   }
 
   // It never takes the exclusive lock, and counts no hit.
@@ -87,7 +87,13 @@ class Pins {
   void keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
   void leave(BufferId buffer, Place place, LockMode mode) noexcept;
 
-  void release(Pin& pin) noexcept;
+  BUFMAP_INLINE void release(Pin& pin) noexcept {
+    if (!this->try_release_listed(pin)) {
+      release_any(pin);
+    }
+  }
+  // Releases every pin and lock, between two calls of the client. Each Pin is then a false one.
+  void release_all() noexcept;
 
   // These abort unless the client holds `pin`.
   PinRecord find(const Pin& pin) const noexcept;
@@ -100,39 +106,23 @@ class Pins {
   void mark_dirty(const Pin& pin) noexcept;
   void set_log_position(const Pin& pin, std::uint64_t position) noexcept;
 
-  Locator locator;
-
  private:
-  static constexpr std::size_t kSurelyFits = PinTable::kFirstEntries;
-  static constexpr std::uint64_t kMostInCrowd = 2 * BufferPool::kMaxPins;
+  using Quick = QuickPins<Design>;
+  using Quick::note_in_slot, Quick::seat_word, Quick::self_, Quick::slot_of, Quick::slots_,
+      Quick::table_;
 
-  static std::uint64_t crowd_counts(LockMode mode) noexcept {
-    return kCrowdPin + (mode == LockMode::shared ? kCrowdReader : 0);
+  static constexpr std::uint32_t kMostInCrowd = 2 * BufferPool::kMaxPins;
+
+  static bool needs_table(Place place) noexcept {
+    return Design::kNamesHolders && place == kInCrowd;
   }
-  static bool has_no_seat(const Descriptor& page) noexcept {
-    return page.seat(0) != 0 && page.seat(1) != 0 && page.seat(2) != 0 && page.seat(3) != 0;
-  }
-  BUFMAP_INLINE std::uint32_t seat_word(LockMode mode) const noexcept {
-    return self_.seat + (mode == LockMode::shared ? 1 : 0);
-  }
-  BUFMAP_INLINE Slot& usual_slot(BufferId buffer) const noexcept {
-    return slots_[static_cast<std::uint32_t>(buffer) % kSlots];
+  bool has_no_seat(const Descriptor& page) const noexcept {
+    return !this->has_seats() ||
+           (page.seat(0) != 0 && page.seat(1) != 0 && page.seat(2) != 0 && page.seat(3) != 0);
   }
   BUFMAP_INLINE static void set_slot(Slot& slot, PinName name) noexcept {
     slot.exchange(name.bits, seq_cst);  // Pairs with the acquire in HazardSlots::read().
     fence_after_modify();               // Pairs with the fence in find_slot().
-  }
-  // For the name of a pin that is elsewhere. Recovery looks here for an exclusive lock.
-  BUFMAP_INLINE static void note_in_slot(Slot& slot, PinName name) noexcept {
-    std::atomic_signal_fence(seq_cst);
-    slot.store(name.bits, detail::release);
-    std::atomic_signal_fence(seq_cst);
-  }
-  std::uint64_t kind(Place place, LockMode mode) const noexcept {
-    return PinName::of(PinName::ticket_of(serial_, place), mode, 0).bits;
-  }
-  BUFMAP_INLINE PinName next_name(BufferId buffer, Place place, LockMode mode) noexcept {
-    return PinName::of(PinName::ticket_of(--serial_, place), mode, buffer);
   }
   template <class Counts>
   std::size_t count_slots(Counts counts) const noexcept {
@@ -143,111 +133,27 @@ class Pins {
     return table_.size() + count_slots([](PinName name) { return name.bits != 0; });
   }
 
+  void release_any(Pin& pin) noexcept;
   Status make_room(std::size_t count) noexcept;
-  Place enter_seat_or_crowd(Descriptor& descriptor, LockMode mode) noexcept;
-  Slot* choose_slot(BufferId buffer, Word seen, LockMode mode, Word& flags) noexcept;
-  void keep_in_table(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
-  static void begin_lock(Descriptor& descriptor, LockMode mode) noexcept;
-  void end_lock(Descriptor& descriptor, LockMode mode, const PinRecord& record) noexcept;
+  Place try_sit(Descriptor& held, LockMode mode) noexcept;
+  Place enter_crowd(Descriptor& held, LockMode mode) noexcept;
+  void count_in_crowd(Descriptor& held, Crowd kind, bool enters) noexcept;
+  bool find_free_slot(BufferId buffer, bool insists, PinName& name) noexcept;
+  Word choose_slot(BufferId buffer, Word seen, LockMode mode, PinName& name) noexcept;
+  void keep_elsewhere(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
+  static void begin_lock(Descriptor& held, LockMode mode) noexcept;
+  void end_lock(Descriptor& held, LockMode mode, const PinRecord& record) noexcept;
 
   Session<Design>& session_;
-  const std::span<Slot, kSlots> slots_ = slots_of(session_.pool.clients, session_.slot.index());
-  const Signature self_ = session_.self;
-  const std::size_t usual_seat_ = session_.slot.index() % kSeats;
   const std::uint32_t hot_after_ = session_.pool.hot_after;
-  PinTable table_;
-  std::uint32_t locks_ = 0;  // Of the pins in the table.
-  // Serial numbers start at random. The quick ones go up from there, and the others down.
-  std::uint64_t serial_ = table_.random_ticket() >> PinName::kSerialShift;
-  // The last name of each kind that try_pin_quickly() gave, but for its buffer.
-  std::uint64_t in_slot_[2] = {kind(kInSlot, LockMode::none), kind(kInSlot, LockMode::shared)};
-  std::uint64_t in_seat_[2] = {kind(kFirstSeat + Place(usual_seat_), LockMode::none),
-                               kind(kFirstSeat + Place(usual_seat_), LockMode::shared)};
-  std::uint64_t in_lock_ = kind(kInLock, LockMode::exclusive);
-  std::uint64_t serial_step_ =
-      PinName::ticket_of(1, kNowhere);  // As a constant it costs a register.
+  CrowdMember<Shared<Design>> crowds_{session_.pool, session_.slot.index(), table_};
 };
-
-// A stray pin could make another page's drop fail, so the block is compared first, which a wrong
-// hint almost never passes. The name goes into `pin` as soon as a place has been entered, for
-// back_out().
-template <class Design>
-template <LockMode kMode>
-BUFMAP_INLINE bool Pins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag,
-                                                 Pin& pin) noexcept {
-  constexpr bool kReads = kMode == LockMode::shared;
-  constexpr Word kTested = kValid | kHot | kWriter | kBarsPins |
-                           (kMode == LockMode::exclusive ? kStarving | kCopying : 0);
-  Descriptor& found = descriptor(buffer);
-  Slot& slot = usual_slot(buffer);
-  if (kDebugChecks && kMode != LockMode::none && found.holds(tag)) {
-    will_wait_for_lock(buffer);
-  }
-  pin.data = locator.page(buffer);
-  const auto name_as = [&](std::uint64_t& kind) {
-    const PinName name{(kind += serial_step_) + static_cast<std::uint32_t>(buffer)};
-    set_name(pin, name);
-    return name;
-  };
-  const auto stay_out = [&] {
-    return set_name(pin, PinName::of(0, LockMode::none, buffer)), false;
-  };
-  if (found.block() != tag.block) [[unlikely]] {
-    return stay_out();
-  }
-  Word seen = found.state();
-  if (kMode != LockMode::exclusive && (seen & kTested) == (kValid | kHot)) [[likely]] {
-    const PinName name = name_as(in_slot_[kReads]);
-    if (std::uint64_t empty = 0; !slot.compare_exchange(empty, name.bits, seq_cst, relaxed))
-        [[unlikely]] {
-      return pin.opaque[0] = kNowhere, false;
-    }
-    fence_after_modify();  // Pairs with the fence in find_slot().
-    if ((found.state() & kTested) != (kValid | kHot) || !found.holds(tag)) [[unlikely]] {
-      return false;
-    }
-  } else if ((seen & kTested) != kValid || slot.load(relaxed) != 0) [[unlikely]] {
-    return stay_out();
-  } else if constexpr (kMode == LockMode::exclusive) {
-    if (!found.replace(seen, seen + self_.writer)) [[unlikely]] {
-      return stay_out();
-    }
-    const PinName name = name_as(in_lock_);
-    if (found.is_held() || !found.holds(tag)) [[unlikely]] {
-      return false;
-    }
-    note_in_slot(slot, name);
-    found.set_reads(0);
-    found.begin_change();
-  } else {
-    PinName name{};
-    if constexpr (Design::kNamesHolders) {
-      const std::uint32_t reads = found.reads() + 1;
-      if (reads >= hot_after_) [[unlikely]] {
-        return stay_out();
-      }
-      found.set_reads(reads);
-      if (!found.try_sit(usual_seat_, seat_word(kMode))) [[unlikely]] {
-        return stay_out();
-      }
-      name = name_as(in_seat_[kReads]);
-    } else {
-      set_name(pin, name = next_name(buffer, enter_seat_or_crowd(found, kMode), kMode));
-    }
-    if ((found.state() & kTested) != kValid || !found.holds(tag)) [[unlikely]] {
-      return false;
-    }
-    slot.store(name.bits, relaxed);
-  }
-  locator.count_hit(found);
-  return true;
-}
 
 template <class Design>
 BufferId Pins<Design>::back_out(Pin& pin) noexcept {
   const PinName name = name_of(std::exchange(pin, {}));
   if (name.has(kInSlot)) {
-    set_slot(usual_slot(name.buffer()), {});
+    set_slot(slot_of(name), {});
   }
   if (name.place() != kNowhere) {
     leave(name.buffer(), name.place(), name.mode());
@@ -256,58 +162,7 @@ BufferId Pins<Design>::back_out(Pin& pin) noexcept {
 }
 
 template <class Design>
-BUFMAP_INLINE bool Pins<Design>::try_dirty_quickly(const Pin& pin) noexcept {
-  const PinName name = name_of(pin);
-  if (lock_mode(pin) != LockMode::exclusive || !locator.is_quick() ||
-      usual_slot(name.buffer()).load(relaxed) != name.bits) [[unlikely]] {
-    return false;
-  }
-  if (Descriptor& held = descriptor(name.buffer()); (held.state() & kDirty) == 0) {
-    held.set(kDirty);
-  }
-  return true;
-}
-
-// An empty Pin has the name of an empty slot, and no place.
-template <class Design>
-BUFMAP_INLINE bool Pins<Design>::try_release_quickly(Pin& pin) noexcept {
-  const PinName name = name_of(pin);
-  Slot& slot = usual_slot(name.buffer());
-  if (!locator.is_quick()) [[unlikely]] {
-    return false;
-  }
-  if ((pin.opaque[0] & kInSlot) != 0) {
-    // It checks the name too. It pairs with the acquire in HazardSlots::read().
-    if (std::uint64_t seen = name.bits; !slot.compare_exchange(seen, 0, detail::release, relaxed))
-        [[unlikely]] {
-      return false;
-    }
-    pin = {};
-    return true;
-  }
-  const Place place = pin.opaque[0];
-  if (slot.load(relaxed) != name.bits) [[unlikely]] {
-    return false;
-  }
-  Descriptor& held = descriptor(name.buffer());
-  if ((place & kInLock) != 0) {
-    pin = {};
-    held.end_change();
-    note_in_slot(slot, {});
-    held.end_exclusion(self_);
-  } else if (is_seat(place)) [[likely]] {
-    pin = {};
-    slot.store(0, relaxed);
-    held.set_seat(place % kSeats, 0);
-    held.wake_drainers();
-  } else {
-    return false;
-  }
-  return true;
-}
-
-template <class Design>
-void Pins<Design>::release(Pin& pin) noexcept {
+[[gnu::noinline]] void Pins<Design>::release_any(Pin& pin) noexcept {
   if (pin.data != nullptr && !session_.is_inherited()) {
     const PinRecord record = find(pin);
     const LockMode mode = lock_mode(pin);
@@ -329,10 +184,27 @@ void Pins<Design>::release(Pin& pin) noexcept {
 }
 
 template <class Design>
+void Pins<Design>::release_all() noexcept {
+  const auto release_named = [&](PinName name) {
+    Pin pin{};
+    pin.data = locator.page(name.buffer());
+    set_name(pin, name);
+    release_any(pin);
+  };
+  for (const Slot& slot : slots_) {
+    if (const std::uint64_t bits = slot.load(relaxed); bits != 0) {
+      release_named({bits & ~PinName::kMarked});
+    }
+  }
+  table_.for_each([&](const HeldPin& held) { release_named(held.name); });
+}
+
+template <class Design>
 [[gnu::noinline]] Status Pins<Design>::make_room(std::size_t count) noexcept {
   if (session_.is_inherited()) {
     return Status::inherited;
   }
+  crowds_.recount();
   // Only a client that is near the limit counts its slots.
   const auto room_beside = [](std::size_t held) {
     return BufferPool::kMaxPins - std::min(held, BufferPool::kMaxPins);
@@ -340,7 +212,9 @@ template <class Design>
   if (count > room_beside(table_.size() + kSlots) && count > room_beside(this->count())) {
     return Status::too_many_pins;
   }
-  return table_.has_room(count) ? Status::ok : table_.grow(count);
+  // The spare room is for try_pin_listed(), which thus keeps within the limit.
+  const std::size_t wanted = std::min(count + kSlots, BufferPool::kMaxPins - table_.size());
+  return table_.has_room(wanted) ? Status::ok : table_.grow(wanted);
 }
 
 template <class Design>
@@ -360,44 +234,70 @@ Status Pins<Design>::may_wait_for_pages() const noexcept {
   if (session_.is_inherited()) {
     return Status::inherited;
   }
-  if (locks_ + count_slots([](PinName name) { return name.mode() != LockMode::none; }) != 0) {
+  session_.crowds->recount();
+  if (table_.locks() + count_slots([](PinName name) { return name.mode() != LockMode::none; }) !=
+      0) {
     return Status::lock_state;
   }
   return session_.pool.is_abandoned() ? Status::client_died : Status::ok;
 }
 
+// It gives kNowhere if no seat is free.
 template <class Design>
-BUFMAP_INLINE Place Pins<Design>::enter_seat_or_crowd(Descriptor& descriptor,
-                                                      LockMode mode) noexcept {
-  for (Place seat = 0; Design::kNamesHolders && seat < kSeats; ++seat) {
-    if (descriptor.try_sit(seat, seat_word(mode))) [[likely]] {
+BUFMAP_INLINE Place Pins<Design>::try_sit(Descriptor& held, LockMode mode) noexcept {
+  for (Place seat = 0; this->has_seats() && seat < kSeats; ++seat) {
+    if (held.try_sit(seat, seat_word(mode))) [[likely]] {
       return kFirstSeat + seat;
     }
   }
-  session_.record.will_hold();
-  descriptor.add_to_crowd(crowd_counts(mode));
+  return kNowhere;
+}
+
+template <class Design>
+[[gnu::noinline]] Place Pins<Design>::enter_crowd(Descriptor& held, LockMode mode) noexcept {
+  count_in_crowd(held, kPinCrowd, true);
+  if (mode == LockMode::shared) {
+    count_in_crowd(held, kReaderCrowd, true);
+  }
   return kInCrowd;
 }
 
-// A free slot if the page is popular or has no seat left, and the flags that it needs. Otherwise
-// null.
 template <class Design>
-BUFMAP_INLINE Slot* Pins<Design>::choose_slot(BufferId buffer, Word seen, LockMode mode,
-                                              Word& flags) noexcept {
+BUFMAP_INLINE void Pins<Design>::count_in_crowd(Descriptor& held, Crowd kind,
+                                                bool enters) noexcept {
+  if constexpr (Design::kNamesHolders) {
+    enters ? crowds_.enter(held, kind) : crowds_.leave(held, kind);
+  } else {
+    held.add_to_crowd(kind, enters ? 1 : ~std::uint64_t{0});
+  }
+}
+
+// A client that uses its table probably has no slot free, so it tries only one unless it `insists`.
+template <class Design>
+BUFMAP_INLINE bool Pins<Design>::find_free_slot(BufferId buffer, bool insists,
+                                                PinName& name) noexcept {
+  for (std::size_t tries = insists || table_.size() == 0 ? kSlots : 1; tries != 0; --tries) {
+    if (slot_of(name = this->next_name(buffer)).load(relaxed) == 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Names a free slot if the page is popular or has no seat left, and returns the flags that the page
+// then needs. Otherwise it returns zero.
+template <class Design>
+BUFMAP_INLINE Word Pins<Design>::choose_slot(BufferId buffer, Word seen, LockMode mode,
+                                             PinName& name) noexcept {
   const Descriptor& found = descriptor(buffer);
   const bool is_popular = (seen & kHot) != 0 || found.reads() + 1 >= hot_after_;
   const bool heats = (seen & kWriter) == 0 && (is_popular || mode == LockMode::shared);
-  if (!Design::kNamesHolders || !(has_no_seat(found) || (is_popular && heats)) ||
-      (heats && hot_after_ == BufferPool::kNeverHot)) {
-    return nullptr;
+  const bool is_full = has_no_seat(found);
+  if (!Design::kNamesHolders || !(is_full || (is_popular && heats)) ||
+      (heats && hot_after_ == BufferPool::kNeverHot) || !find_free_slot(buffer, is_full, name)) {
+    return 0;
   }
-  flags = kSlotted | (heats ? kHot : 0);
-  for (BufferId step = 0; step < BufferId{kSlots}; ++step) {
-    if (Slot& slot = usual_slot(buffer + step); slot.load(relaxed) == 0) {
-      return &slot;
-    }
-  }
-  return nullptr;
+  return kSlotted | (heats ? kHot : 0);
 }
 
 template <class Design>
@@ -407,33 +307,37 @@ Attempt Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pi
   const auto admits = [&](Word flags) {
     return (found.state() & (kValid | flags | bars)) == (kValid | flags) && found.holds(key);
   };
-  for (Word seen = 0, flags = 0; found.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
+  for (Word seen = 0; found.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
     if ((seen & bars) != 0) {
       return Attempt::locked;
     }
-    if (Slot* const slot = choose_slot(buffer, seen, mode, flags)) {
+    PinName name{};
+    if (const Word flags = choose_slot(buffer, seen, mode, name)) {
       if ((seen & flags) != flags && !found.replace(seen, seen | flags)) {
         continue;
       }
-      const PinName name = next_name(buffer, kInSlot, mode);
-      set_slot(*slot, name);
+      set_slot(slot_of(name), name.with(kInSlot, mode));
       if (admits(flags)) {
         pin.data = locator.page(buffer);
-        set_name(pin, name);
+        set_name(pin, name.with(kInSlot, mode));
         begin_lock(found, mode);
         return Attempt::pinned;
       }
-      set_slot(*slot, {});
+      set_slot(slot_of(name), {});
       found.wake_drainers();
-    } else if (found.crowd() % kCrowdReader >= kMostInCrowd) {
+      continue;
+    }
+    Place place = try_sit(found, mode);
+    if (place == kNowhere && found.crowd(kPinCrowd) >= kMostInCrowd) {
       return Attempt::full;
-    } else if (const Place place = enter_seat_or_crowd(found, mode); admits(0)) {
+    }
+    place = place != kNowhere ? place : enter_crowd(found, mode);
+    if (admits(0)) {
       found.set_reads(std::min(found.reads() + 1, BufferPool::kMaxHotAfter));
       keep(buffer, place, mode, pin);
       return Attempt::pinned;
-    } else {
-      leave(buffer, place, mode);
     }
+    leave(buffer, place, mode);
   }
   return Attempt::gone;
 }
@@ -445,7 +349,10 @@ BUFMAP_INLINE Place Pins<Design>::enter_closed(BufferId buffer, LockMode mode) n
     closed.wake_if_awaited(closed.add(self_.writer));
     return kInLock;
   }
-  const Place place = enter_seat_or_crowd(closed, mode);
+  Place place = try_sit(closed, mode);
+  if (place == kNowhere) [[unlikely]] {
+    place = enter_crowd(closed, mode);
+  }
   closed.wake_if_awaited(closed.state());
   return place;
 }
@@ -454,22 +361,25 @@ template <class Design>
 BUFMAP_INLINE void Pins<Design>::keep(BufferId buffer, Place place, LockMode mode,
                                       Pin& pin) noexcept {
   pin.data = locator.page(buffer);
-  if (Slot& slot = usual_slot(buffer); slot.load(relaxed) == 0) [[likely]] {
-    const PinName name = next_name(buffer, place, mode);
+  const PinName name{this->next_name(buffer).bits + PinName::kind(place, mode)};
+  if (Slot& slot = slot_of(name); slot.load(relaxed) == 0 && !needs_table(place)) [[likely]] {
     set_name(pin, name);
     note_in_slot(slot, name);
   } else {
-    keep_in_table(buffer, place, mode, pin);
+    keep_elsewhere(buffer, place, mode, pin);
   }
   begin_lock(descriptor(buffer), mode);
 }
 
 // An exclusive holder may leave the page half changed, so if no slot shows it, it counts a hold.
 template <class Design>
-[[gnu::noinline]] void Pins<Design>::keep_in_table(BufferId buffer, Place place, LockMode mode,
-                                                   Pin& pin) noexcept {
+[[gnu::noinline]] void Pins<Design>::keep_elsewhere(BufferId buffer, Place place, LockMode mode,
+                                                    Pin& pin) noexcept {
+  if (PinName name{}; !needs_table(place) && find_free_slot(buffer, false, name)) {
+    set_name(pin, name.with(place, mode));
+    return note_in_slot(slot_of(name), name_of(pin));
+  }
   set_name(pin, table_.add(buffer, mode, place));
-  locks_ += mode != LockMode::none ? 1 : 0;
   if (mode == LockMode::exclusive) {
     session_.record.will_hold();
   }
@@ -483,61 +393,55 @@ void Pins<Design>::leave(BufferId buffer, Place place, LockMode mode) noexcept {
   } else if (place == kInLock) {
     held.end_exclusion(self_);
   } else if (place == kInCrowd) {
-    held.add_to_crowd(-crowd_counts(mode));
-    session_.record.let_go();
+    if (mode == LockMode::shared) {
+      count_in_crowd(held, kReaderCrowd, false);
+    }
+    count_in_crowd(held, kPinCrowd, false);
   }
   held.wake_drainers();
 }
 
 template <class Design>
-BUFMAP_INLINE void Pins<Design>::begin_lock(Descriptor& descriptor, LockMode mode) noexcept {
+BUFMAP_INLINE void Pins<Design>::begin_lock(Descriptor& held, LockMode mode) noexcept {
   if (mode == LockMode::exclusive) {
-    descriptor.set_reads(0);
-    if (Descriptor::is_stable(descriptor.version())) {  // A loader's is not.
-      descriptor.begin_change();
+    held.set_reads(0);
+    if (Descriptor::is_stable(held.version())) {  // A loader's is not.
+      held.begin_change();
     }
-    tsan::after_everyone(&descriptor);
+    tsan::after_everyone(&held);
   } else if (mode == LockMode::shared) {
-    tsan::after_writers(&descriptor);
+    tsan::after_writers(&held);
   }
 }
 
 template <class Design>
-BUFMAP_INLINE void Pins<Design>::end_lock(Descriptor& descriptor, LockMode mode,
+BUFMAP_INLINE void Pins<Design>::end_lock(Descriptor& held, LockMode mode,
                                           const PinRecord& record) noexcept {
   if (mode == LockMode::exclusive) {
-    tsan::writer_publishes(&descriptor);
-    descriptor.end_change();
-  } else if (mode == LockMode::shared) {
-    tsan::reader_leaves(&descriptor);
-  }
-  if (record.listed != nullptr && mode != LockMode::none) {
-    --locks_;
-    if (mode == LockMode::exclusive) {
+    tsan::writer_publishes(&held);
+    held.end_change();
+    if (record.listed != nullptr) {
       session_.record.let_go();
     }
+  } else if (mode == LockMode::shared) {
+    tsan::reader_leaves(&held);
   }
 }
 
 template <class Design>
 BUFMAP_INLINE PinRecord Pins<Design>::find(const Pin& pin) const noexcept {
   const PinName name = name_of(pin);
-  const auto has_name = [&](const Slot& slot) {
-    return (slot.load(relaxed) & ~PinName::kMarked) == name.bits;
-  };
-  if (Slot& slot = usual_slot(name.buffer()); has_name(slot) && name.bits != 0) {
+  if (Slot& slot = slot_of(name);
+      (slot.load(relaxed) & ~PinName::kMarked) == name.bits && name.bits != 0) {
     return {name.place(), &slot};
   }
-  if (HeldPin* const listed = table_.find(name)) {
-    return {listed->place, nullptr, listed};
-  }
-  const auto slot = std::ranges::find_if(slots_, has_name);
-  if (slot == slots_.end() || name.bits == 0) [[unlikely]] {
+  HeldPin* const listed = table_.find(name);
+  if (listed == nullptr) [[unlikely]] {
     fatal(
         "the page is not one that this client holds: it was already released, is an outdated "
         "copy, or belongs to another client");
   }
-  return {name.place(), &*slot};
+  return {listed->place, nullptr, listed};
 }
 
 template <class Design>
@@ -557,29 +461,26 @@ BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, 
   Descriptor& held = descriptor(pin.buffer);
   end_lock(held, old, record);
   Place place = record.place;
-  const bool is_in_lock = old == LockMode::exclusive && place == kInLock;
-  if (is_in_lock && record.slot != nullptr && has_no_seat(held)) {
-    held.set(kSlotted);
-    place = kInSlot;
-  } else if (is_in_lock) {
-    place = enter_seat_or_crowd(held, mode);
-  } else if (place == kInCrowd) {
-    held.add_to_crowd(crowd_counts(mode) - crowd_counts(old));
+  if (old == LockMode::exclusive && place == kInLock) {
+    place = try_sit(held, mode);
+    if (place == kNowhere && Design::kNamesHolders && record.slot != nullptr) {
+      held.set(kSlotted);
+      place = kInSlot;
+    } else if (place == kNowhere) {
+      place = enter_crowd(held, mode);
+    }
+  } else if (place == kInCrowd && (old == LockMode::shared || mode == LockMode::shared)) {
+    count_in_crowd(held, kReaderCrowd, mode == LockMode::shared);
   } else if (is_seat(place) && (old == LockMode::shared || mode == LockMode::shared)) {
     held.set_seat(place % kSeats, seat_word(mode));
   }
-  const std::uint64_t bits = name_of(pin).bits;
   if (record.listed != nullptr) {
-    const std::uint64_t ticket = bits >> PinName::kTicketShift << PinName::kTicketShift;
-    *record.listed = {PinName::of(ticket, mode, pin.buffer), {place}};
-    set_name(pin, record.listed->name);
-    locks_ += mode != LockMode::none ? 1 : 0;
+    set_name(pin, table_.change(*record.listed, mode, place));
     if (mode == LockMode::exclusive) {
       session_.record.will_hold();
     }
   } else {
-    PinName name =
-        PinName::of(PinName::ticket_of(bits >> PinName::kSerialShift, place), mode, pin.buffer);
+    PinName name = name_of(pin).with(place, mode);
     set_name(pin, name);
     name.bits |= mode == LockMode::exclusive ? PinName::kMarked : 0;
     place == kInSlot ? set_slot(*record.slot, name) : note_in_slot(*record.slot, name);
@@ -605,12 +506,13 @@ void Pins<Design>::mark_dirty(const Pin& pin) noexcept {
   if (lock_mode(pin) != LockMode::exclusive || (held.state() & kDirty) == 0) {
     held.set(kDirty);
   }
+  this->dirty_.add(pin.buffer);
 }
 
 template <class Design>
 void Pins<Design>::set_log_position(const Pin& pin, std::uint64_t position) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::exclusive);
-  if (!try_dirty_quickly(pin)) {
+  if (!this->try_dirty_quickly(pin)) {
     mark_dirty(pin);
   }
   BufferIo& io = session_.pool.io[pin.buffer];

@@ -25,8 +25,8 @@ inline bool is_orphan(Word state) noexcept {
 class ReadBudget {
  public:
   bool try_take(ClientRecord& own, std::uint32_t buffers, std::uint32_t limit) noexcept {
-    const std::uint32_t share = own.reading_ahead.load(relaxed);
-    own.reading_ahead.store(share + buffers, relaxed);
+    const std::uint16_t share = own.reading_ahead.load(relaxed);
+    own.reading_ahead.store(static_cast<std::uint16_t>(share + buffers), relaxed);
     for (std::uint64_t seen = total_.load(relaxed);
          count_in(seen) + orphans() + buffers <= limit;) {
       if (total_.compare_exchange(seen, seen + kVersion + buffers, release, relaxed)) {
@@ -38,7 +38,8 @@ class ReadBudget {
   }
   void give_back(ClientRecord& own, std::uint32_t buffers) noexcept {
     total_.fetch_add(kVersion - buffers, relaxed);
-    own.reading_ahead.store(own.reading_ahead.load(relaxed) - buffers, release);
+    own.reading_ahead.store(static_cast<std::uint16_t>(own.reading_ahead.load(relaxed) - buffers),
+                            release);
   }
 
   template <class Pool>

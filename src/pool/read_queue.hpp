@@ -1,13 +1,21 @@
 // One client's reads in flight, over the queue of its storage.
+//
+// If the storage cannot say when a dead process's reads have ended, their buffers could never be
+// used again. Its reads therefore land in memory that dies with the process, and are then copied.
 #pragma once
 
 #include <bufmap/c/read_stream.h>
 #include <bufmap/detail/os/fatal.hpp>
 #include <bufmap/detail/os/private_memory.hpp>
+#include <bufmap/detail/os/seam.hpp>
 #include <bufmap/tag.hpp>
+
+#include <sys/mman.h>
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
+#include <memory>
 #include <optional>
 
 #include "pool/page_list.hpp"
@@ -37,8 +45,8 @@ struct JoinedRead {
   void* pages[kMaxJoinedPages];
 };
 
-// A ticket is in use from start() to release(), which may be long after its read has ended. There
-// is no destructor, since a forked child must free its copy without calling the storage.
+// A ticket is in use from start() to release(), which may be long after its read has ended. The
+// destructor does not close the queue, since a forked child must not call the storage.
 class ReadQueue {
  public:
   using Ticket = std::uint32_t;
@@ -47,12 +55,12 @@ class ReadQueue {
   bool is_full() const noexcept { return used_ == ~std::uint64_t{0}; }
 
   // It stays closed, with no error, if the storage has no queue.
-  Status open(const UsableExtensions& storage) noexcept {
+  Status open(const UsableExtensions& storage, std::size_t page_size) noexcept {
     if (is_open() || storage.open_queue == nullptr) {
       return Status::ok;
     }
-    PrivateArray<JoinedRead> reads(kMaxReadsInFlight);
-    if (!reads) {
+    PrivateArray<Read> reads(kMaxReadsInFlight);
+    if (!reads || (storage.has_queue == nullptr && !map_landing(page_size))) {
       return Status::out_of_memory;
     }
     const Status status = storage_status(
@@ -69,12 +77,21 @@ class ReadQueue {
     reads_ = {};
   }
 
+  int descriptor(const UsableExtensions& storage) const noexcept {
+    return is_open() && storage.queue_descriptor != nullptr ? storage.queue_descriptor(queue_) : -1;
+  }
+
   // False if the storage refuses the read.
   bool start(const UsableExtensions& storage, const JoinedRead& read) noexcept {
     BUFMAP_ASSERT(is_open() && !is_full());
     const auto ticket = static_cast<Ticket>(std::countr_one(used_));
-    const JoinedRead& kept = reads_[ticket] = read;
-    if (storage.start_read(queue_, ticket, &kept.first, kept.pages, kept.count) != BUFMAP_OK) {
+    Read& kept = reads_[ticket];
+    static_cast<JoinedRead&>(kept) = read;
+    for (std::size_t i = 0; i < read.count; ++i) {
+      kept.targets[i] =
+          landing_ ? &landing_[(ticket * kMaxJoinedPages + i) * page_size_] : read.pages[i];
+    }
+    if (storage.start_read(queue_, ticket, &kept.first, kept.targets, kept.count) != BUFMAP_OK) {
       return false;
     }
     used_ |= bit(ticket);
@@ -102,7 +119,13 @@ class ReadQueue {
     while ((in_flight_ & bit(ticket)) != 0) {
       finish_one(storage, true);
     }
-    return (failed_ & bit(ticket)) == 0;
+    const bool succeeded = (failed_ & bit(ticket)) == 0;
+    const Read& read = reads_[ticket];
+    for (std::size_t i = 0; landing_ && succeeded && i < read.count; ++i) {
+      os::note_write(read.pages[i], page_size_);
+      std::memcpy(read.pages[i], read.targets[i], page_size_);
+    }
+    return succeeded;
   }
 
   // The read lasts until the next start().
@@ -115,6 +138,29 @@ class ReadQueue {
 
  private:
   static_assert(kMaxReadsInFlight == 64);
+  static_assert(kMaxReadsInFlight * kMaxJoinedPages <= UINT16_MAX);  // See ClientRecord.
+
+  struct Read : JoinedRead {
+    void* targets[kMaxJoinedPages];  // What the storage fills.
+  };
+  struct Unmap {
+    void operator()(std::byte* memory) const noexcept { munmap(memory, bytes); }
+
+    std::size_t bytes;
+  };
+
+  // Only the pages that are used take memory. They are shared, or a fork during a direct read could
+  // leave its bytes in the child's copy.
+  bool map_landing(std::size_t page_size) noexcept {
+    const std::size_t bytes = kMaxReadsInFlight * kMaxJoinedPages * page_size;
+    void* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                              MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory != MAP_FAILED) {
+      landing_ = {static_cast<std::byte*>(memory), Unmap{bytes}};
+      page_size_ = page_size;
+    }
+    return memory != MAP_FAILED;
+  }
 
   static std::uint64_t bit(Ticket ticket) noexcept { return std::uint64_t{1} << ticket; }
   static std::optional<Ticket> first_of(std::uint64_t set) noexcept {
@@ -136,9 +182,11 @@ class ReadQueue {
     return true;
   }
 
-  PrivateArray<JoinedRead> reads_;                       // By ticket.
+  PrivateArray<Read> reads_;                             // By ticket.
   std::uint64_t used_ = 0, in_flight_ = 0, failed_ = 0;  // Each has a bit for each ticket.
   void* queue_ = nullptr;
+  std::unique_ptr<std::byte[], Unmap> landing_{nullptr, Unmap{0}};
+  std::size_t page_size_ = 0;
 };
 
 }  // namespace bufmap::detail::pool

@@ -11,7 +11,8 @@
 //
 // The kernel may go on reading after the owner has died, so recovery leaves the pin, in nobody's
 // name. Any client adopts such an orphan, and ends its read as failed, once the storage says that
-// the dead process's queues are gone.
+// the dead process's queues are gone. A storage that cannot say so never reads into the pool: see
+// read_queue.hpp.
 //
 // Invariants
 //   1. One compare-and-swap turns kReadAhead into the claim, so the owner opens the page or another
@@ -34,20 +35,13 @@
 
 namespace bufmap::detail::pool {
 
-inline bool claim_read_ahead(Descriptor& descriptor, const Signature& self) noexcept {
-  for (Word seen = descriptor.state(); (seen & kReadAhead) != 0;) {
-    if (descriptor.replace(seen, (seen & ~kReadAhead) | kClaimed | self.claimer)) {
-      return true;
-    }
-  }
-  return false;
-}
-
 template <class Design>
 class Reads {
  public:
   Reads(Session<Design>& session, Frames<Design>& frames) noexcept
-      : session_(session), frames_(frames) {}
+      : session_(session), frames_(frames) {
+    free_orphans();
+  }
   Reads(const Reads&) = delete;
   ~Reads() {
     if (queue_.is_open() && !session_.is_inherited()) {
@@ -57,8 +51,12 @@ class Reads {
   }
 
   Status open_queue() noexcept {
-    return session_.is_inherited() ? Status::inherited : queue_.open(session_.storage.extensions());
+    return session_.is_inherited()
+               ? Status::inherited
+               : queue_.open(session_.storage.extensions(), pool_.config.page_size);
   }
+  // It is readable once a queued read has ended. It is -1 if the storage has none.
+  int descriptor() const noexcept { return queue_.descriptor(session_.storage.extensions()); }
   bool has_queue() const noexcept { return queue_.is_open(); }
 
   // Reserves room in the queue for a read of up to `most` blocks. try_queue() must follow.
@@ -99,7 +97,7 @@ bool Reads<Design>::try_reserve(std::uint32_t most) noexcept {
 template <class Design>
 bool Reads<Design>::try_queue(const JoinedRead& read, std::uint32_t reserved) noexcept {
   const UsableExtensions& storage = session_.storage.extensions();
-  const std::uint64_t reader = storage.has_queue != nullptr ? process_id() : BufferIo::kAnyReader;
+  const std::uint64_t reader = storage.has_queue != nullptr ? process_id() : 0;
   for (const BufferId buffer : std::span(read.buffers, read.count)) {
     pool_.io[buffer].reader().store(reader, relaxed);
     pool_.descriptor(buffer).set(kQueued);  // Should this client die, the read may have started.
@@ -167,7 +165,7 @@ void Reads<Design>::complete(ReadQueue::Ticket ticket) noexcept {
 template <class Design>
 void Reads<Design>::end_queued(BufferId buffer, bool succeeded) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  if (claim_read_ahead(descriptor, session_.self)) {
+  if (descriptor.claim_read_ahead(session_.self)) {
     unmark(buffer);
     session_.replacement.arrived(buffer);
     end_read(buffer, succeeded);
@@ -193,8 +191,7 @@ void Reads<Design>::free_orphans() noexcept {
     Descriptor& descriptor = pool_.descriptor(buffer);
     if (Word seen = descriptor.state(); is_orphan(seen) && descriptor.replace(seen, seen + name)) {
       const std::uint64_t reader = pool_.io[buffer].reader().load(relaxed);
-      if (reader == 0 ||
-          (reader != BufferIo::kAnyReader && storage.has_queue(storage.context, reader) == 0)) {
+      if (storage.has_queue(storage.context, reader) == 0) {
         end_queued(buffer, false);
       } else {
         descriptor.change(~name);
@@ -236,7 +233,7 @@ void Reads<Design>::end_read_ahead(BufferId buffer, const Key& key) noexcept {
     return;
   }
   complete_reads_of(key.tag());
-  if (claim_read_ahead(descriptor, session_.self)) {
+  if (descriptor.claim_read_ahead(session_.self)) {
     frames_.unmap(buffer);
     descriptor.end_claim(kExclusion | kQueued, 0);
     session_.replacement.freed(buffer);  // The owner may have left meanwhile.

@@ -2,14 +2,15 @@
 // recoverer adopts the slot, and ends each in the dead client's name as that one would have.
 //
 //   a seat, a slot, or kWriter with a stable version   is released
+//   a count in a crowd                                 goes once the others have counted again
 //   a write                                            has failed, so the page is dirty
 //   a claim, on a buffer with a whole page             is given up
 //   a claim on any other buffer                        frees it, and ends its mapping
 //   a committed move                                   is finished
-//   a queued read                                      leaves orphans: see reads.hpp
+//   a queued read                                      has failed, or leaves orphans: see reads.hpp
 //
 // Each repair can be repeated, so a recoverer may die too. A client that died with holds cannot be
-// repaired: see client_record.hpp. Only its seats and slots are released, and the pool is
+// repaired: see client_record.hpp. Only its pins are released, and the pool is
 // abandoned.
 //
 // It reads every descriptor once for each dead client, and waits for nobody.
@@ -45,15 +46,11 @@ class Repair {
 
 template <class Design>
 void Repair<Design>::release_pins() const noexcept {
-  for (Slot& slot : slots_of(pool_.clients, slot_)) {
-    const PinName name{slot.exchange(0, seq_cst)};
-    fence_after_modify();  // Pairs with the fence in Descriptor::sleep().
-    if (name.bits != 0 && pool_.has(name.buffer())) {
-      pool_.descriptor(name.buffer()).wake_drainers();
-    }
-  }
   for (BufferId buffer = 0; buffer < pool_.buffers; ++buffer) {
     Descriptor& descriptor = pool_.descriptor(buffer);
+    if ((descriptor.state() & kUnwritten) != 0) {
+      pool_.dirty.add(buffer);  // See dirty_set.hpp's invariant 3.
+    }
     for (unsigned seat = 0; seat < kSeats; ++seat) {
       if (descriptor.seat(seat) >> 1 == dead_.id) {
         descriptor.set_seat(seat, 0);
@@ -61,6 +58,14 @@ void Repair<Design>::release_pins() const noexcept {
       }
     }
   }
+  for (Slot& slot : slots_of(pool_.clients, slot_)) {
+    const PinName name{slot.exchange(0, seq_cst)};
+    fence_after_modify();  // Pairs with the fence in Descriptor::sleep().
+    if (name.bits != 0 && pool_.has(name.buffer())) {
+      pool_.descriptor(name.buffer()).wake_drainers();
+    }
+  }
+  pool_.control->crowds.forget(pool_, pool_.records[slot_], dead_);
   pool_.records[slot_].cleanup_buffer.store(0, relaxed);
 }
 
@@ -81,12 +86,17 @@ void Repair<Design>::undo_work() noexcept {
     if ((descriptor.state() & (kExclusion | kValid | kQueued)) == dead_.writer) {
       pool_.io[buffer].reader().store(0, relaxed);
     }
+    const auto may_be_filled = [&] { return pool_.io[buffer].reader().load(relaxed) != 0; };
+    if ((descriptor.state() & kExclusion) == dead_.writer && !may_be_filled()) {
+      descriptor.claim_read_ahead(dead_);
+    }
     if ((descriptor.state() & kClaimer) == dead_.claimer) {
       end_claim(buffer);
     }
     // The kernel may go on filling the buffers of a queued read, so they stay pinned, by nobody.
     if (const Word seen = descriptor.state(); (seen & kExclusion) == dead_.writer) {
-      descriptor.change(~kExclusion, (seen & kQueued) != 0 ? kWriter : 0);
+      descriptor.change(~(kExclusion | kQueued),
+                        (seen & kQueued) != 0 && may_be_filled() ? kWriter | kQueued : 0);
       replacement_.freed(buffer);
     }
     has_orphans |= is_orphan(descriptor.state());

@@ -96,6 +96,7 @@ class Session {
   BoundStorage storage;
   Hooks hooks{pool.control->io.hooks};
   Lifeline lifeline;
+  CrowdMember<Pool>* crowds = nullptr;  // That of Pins, since a waiter must recount.
 
  private:
   Session(const Pool& shared, ClientSlot claimed, BoundStorage bound) noexcept
@@ -135,6 +136,9 @@ Status Session<Design>::wait(Instant deadline, Attempt attempt, bool bars_others
       recover_clients(pool);
     } else if (is_late && !bars_others) {
       after_refusal();
+    }
+    if (crowds != nullptr) {
+      crowds->recount();
     }
     if (pool.is_abandoned() || is_late) {
       return pool.is_abandoned() ? Status::client_died : Status::timed_out;

@@ -247,9 +247,7 @@ class Shared {
       return {};
     }
     const Descriptor& held = descriptor(buffer);
-    const std::uint64_t crowd = held.crowd();
-    HolderCount count{static_cast<std::uint32_t>(crowd),
-                      static_cast<std::uint32_t>(crowd / kCrowdReader)};
+    HolderCount count{held.crowd(kPinCrowd), held.crowd(kReaderCrowd)};
     const Word state = held.state();
     bool writer_has_pin = false;
     for (unsigned i = 0; i < kSeats; ++i) {

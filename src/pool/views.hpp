@@ -93,7 +93,7 @@ Status Views<Design>::upgrade(const View& view, LockMode mode, Pin& pin) noexcep
   if (!descriptor.is_unchanged(view.version)) {
     return Status::page_changed;
   }
-  if (const Status status = locks_.pin_and_lock(view.buffer, key, mode, pin, true);
+  if (const Status status = locks_.pin_and_lock(view.buffer, key, mode, pin, kAtOnce);
       status != Status::ok) {
     return status == kLookAgain || status == Status::timed_out ? Status::page_changed : status;
   }

@@ -8,6 +8,8 @@ namespace bufmap::test::pool_model {
 namespace {
 
 using detail::pool::Descriptor;
+using detail::pool::kPinCrowd;
+using detail::pool::kReaderCrowd;
 using detail::pool::kSeats;
 using detail::pool::kSlots;
 
@@ -22,8 +24,8 @@ Where choose_place() { return Where{model::choose(3)}; }
 class Fillers {
  public:
   Fillers(World& world, Where next) : world_(world) {
-    // One slot has the name of a seat's pin.
-    pins_.resize(next == Where::seat ? 0 : next == Where::slot ? kSeats : kSeats + kSlots - 1);
+    // The seats' pins have their names in slots too.
+    pins_.resize(next == Where::seat ? 0 : next == Where::slot ? kSeats : kSlots);
     for (bufmap_page& pin : pins_) {
       pin = world.get(0, 0, LockMode::none);
     }
@@ -45,7 +47,9 @@ bufmap_page pin_in(World& world, Where place, LockMode mode) {
   const bufmap_page pin = world.get(0, 0, mode);
   fillers.release();
   const Descriptor& held = world.pool().descriptor(pin.buffer);
-  const Where found = held.crowd() != 0 ? Where::crowd : held.is_held() ? Where::seat : Where::slot;
+  const Where found = held.crowd(kPinCrowd) != 0 ? Where::crowd
+                      : held.is_held()           ? Where::seat
+                                                 : Where::slot;
   model::require(found == place, "the pin is not in the place that the test is for");
   return pin;
 }
@@ -86,6 +90,76 @@ TEST(PoolLocksModel, AReaderThatFindsNoSeatStillExcludesWriters) {
     const bool pin_first = model::choose(2) == 1;
     model::run({[&] { world.read(0, 0, pin_first); }, [&] { world.write(1, 0); }});
     fillers.release();
+    world.expect_nothing_lost();
+  });
+}
+
+// The last client stands for one that died with block 0's shared lock, in the crowd.
+class DeadInCrowd {
+ public:
+  explicit DeadInCrowd(World& world) : pool_(world.pool()) {
+    const detail::pool::PinTable table;
+    detail::pool::CrowdMember member(pool_, kSlot, table);
+    member.enter(pool_.descriptor(0), kPinCrowd);
+    member.enter(pool_.descriptor(0), kReaderCrowd);
+  }
+  void recover() const {
+    pool_.control->crowds.forget(pool_, pool_.records[kSlot], detail::pool::Signature(kSlot));
+  }
+
+ private:
+  static constexpr std::uint32_t kSlot = 2;
+
+  const detail::SharedPool& pool_;
+};
+
+TEST(PoolLocksModel, ARecountKeepsAReaderThatJoinsTheCrowdMeanwhile) {
+  search(
+      [] {
+        World world(1, kLukewarm, 3);
+        Fillers fillers(world, Where::crowd);
+        const DeadInCrowd dead(world);
+        model::run({[&] { world.read(0, 0); }, [&] { dead.recover(), world.write(1, 0); }});
+        fillers.release();
+        world.expect_nothing_lost();
+      },
+      2);
+}
+
+TEST(PoolLocksModel, ARecountEndsWhenTheLastSurvivorCountsAgainOrLeaves) {
+  search(
+      [] {
+        World world(1, kLukewarm, 3);
+        bufmap_page pin = pin_in(world, Where::crowd, LockMode::shared);
+        const DeadInCrowd dead(world);
+        const bool recounts = model::choose(2) == 1;
+        const auto survive = [&] {
+          if (recounts) {
+            world.client(0).session().crowds->recount();
+          }
+          world.check(pin);
+          world.client(0).release(pin);
+        };
+        model::run({survive, [&] { dead.recover(), world.write(1, 0); }});
+        world.expect_nothing_lost();
+      },
+      2);
+}
+
+TEST(PoolLocksModel, APinThatIsListedIsNeverOnAnotherPageOrBesideAWriter) {
+  search([] {
+    World world(2, kCold);
+    std::vector<bufmap_page> others(kSlots + 1);
+    for (bufmap_page& other : others) {
+      other = world.get(0, 2, LockMode::none);
+    }
+    world.read(0, 0);
+    const bool pin_first = model::choose(2) == 1;
+    const std::uint32_t written = model::choose(2);
+    model::run({[&] { world.read(0, 0, pin_first); }, [&] { world.write(1, written); }});
+    for (bufmap_page& other : others) {
+      world.client(0).release(other);
+    }
     world.expect_nothing_lost();
   });
 }

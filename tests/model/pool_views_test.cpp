@@ -123,6 +123,20 @@ TEST(PoolViewsModel, AScanMissesNoPageThatMoves) {
   EXPECT_GT(moves, 0U);
 }
 
+// The hint names another block, as a wrong one nearly always does.
+TEST(PoolViewsModel, AWrongHintFailsNoDrop) {
+  search_cold_and_hot([](std::uint32_t hot_after) {
+    World world(2, hot_after);
+    for (const std::uint32_t block : {0U, 1U, 1U}) {
+      world.read(0, block);
+    }
+    world.pool().hints.mend(Position(tag_of(0)), world.buffer_of(1), 0);
+    const LockMode mode = choose_lock();
+    model::run({[&] { EXPECT_EQ(world.use(0, 0, mode), Status::ok); },
+                [&] { EXPECT_EQ(world.client(1).drop(Range::blocks(tag_of(1))), Status::ok); }});
+  });
+}
+
 // The hint names the same block of another relation. The get may stray onto that page, whose writer
 // must then be woken.
 TEST(PoolViewsModel, AWrongHintHarmsNeitherPage) {

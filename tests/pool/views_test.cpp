@@ -93,6 +93,17 @@ TEST_F(PoolViews, AnUpgradeFailsAtOnceAfterAWriteAnEvictionOrADrop) {
   }
 }
 
+// The reader may itself be waiting for a page that the upgrader holds.
+TEST_F(PoolViews, AnUpgradeWaitsForNoReader) {
+  const View view = view_of(block(0), 7);
+  PoolClient reader = attach();
+  Page page = *reader.get_shared(block(0));
+  EXPECT_EQ(client.upgrade(view, LockMode::exclusive).status(), Status::page_changed);
+  EXPECT_EQ(stats().pins, 1U);
+  page.release();
+  EXPECT_TRUE(client.upgrade(view, LockMode::exclusive));
+}
+
 TEST_F(PoolViews, AnyClientOfItsPoolMayUpgradeAViewAndNoneOfAnother) {
   const View view = view_of(block(0), 7);
   EXPECT_EQ(value_in(attach().upgrade(view, LockMode::shared)->data(), block(0)), 7U);

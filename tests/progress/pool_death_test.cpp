@@ -185,6 +185,7 @@ struct Scene {
   SteppedDisk disk;
   QueuedStorage queued{make_storage(disk)};
   Placed<BufferPool> pool;
+  StorageExtensions extensions{};  // For a path that changes its reader's.
   Storage storage;
   Reader survivor = *pool->attach(storage);
   bool moves = false;
@@ -203,6 +204,16 @@ void read_stream(Reader& reader) {
   EXPECT_EQ(stream.add(nth(15), 5), Status::ok);
   while (*stream.next_shared()) {
   }
+}
+
+// The first pins take every seat of the page, and every slot of the client.
+Pages pin_into_crowd(Reader& reader, std::uint32_t block) {
+  Pages pages(detail::pool::kSlots + 2);
+  for (BufferPool::Page& page : pages) {
+    page = *reader.get(nth(block));
+  }
+  pages.back().lock_shared();
+  return pages;
 }
 
 const Path kPaths[] = {
@@ -224,6 +235,24 @@ const Path kPaths[] = {
            EXPECT_EQ(reader.get_range(nth(0), pages), Status::ok);
          },
      .buffers = 20},
+    {"InACrowd", [](Reader& reader) { pin_into_crowd(reader, 1); }},
+    {"InACrowdWithASurvivor", [](Reader& reader) { pin_into_crowd(reader, 1); },
+     [](Scene& scene) { scene.held = pin_into_crowd(scene.survivor, 1); }},
+    {"RecountingACrowd",
+     [](Reader& reader) {
+       const Pages pages = pin_into_crowd(reader, 1);
+       EXPECT_EQ(reader.get(nth(2))->lock_for(LockMode::shared, 250ms), Status::timed_out);
+     },
+     [](Scene& scene) {
+       scene.held.push_back(*scene.survivor.get_exclusive(nth(2)));
+       Fate fate{.killed_at = kNoStep - 1};
+       const auto read = [&] {
+         Reader doomed = scene.attach_reader();
+         const Pages pages = pin_into_crowd(doomed, 3);
+         fate.killed_at = 0;  // At its next step.
+       };
+       Process::run(read, fate);
+     }},
     {"WaitingToRead",
      [](Reader& reader) {
        EXPECT_EQ(reader.get(nth(1))->lock_for(LockMode::shared, 1ms), Status::timed_out);
@@ -251,6 +280,16 @@ const Path kPaths[] = {
      }},
     {.name = "AStream", .run = read_stream, .buffers = 16},
     {.name = "AQueuedStream", .run = read_stream, .buffers = 16, .queues_reads = true},
+    {.name = "AStreamWhoseQueueCannotBeAskedAfter",
+     .run = read_stream,
+     .prepare =
+         [](Scene& scene) {
+           scene.extensions = *scene.storage.extensions;
+           scene.extensions.has_queue = nullptr;
+           EXPECT_EQ(set_extensions(scene.storage, &scene.extensions), Status::ok);
+         },
+     .buffers = 16,
+     .queues_reads = true},
     {.name = "FreeingOrphans",
      .run = [](Reader& reader) { EXPECT_EQ(reader.prefetch(nth(19)), Status::ok); },
      .prepare =
@@ -351,6 +390,28 @@ TEST_P(PoolReaderDeaths, OutlastTheDeathsOfRecoverers) {
     scene.expect_every_page();
     scene.expect_every_buffer();
   });
+}
+
+// A miss closes a hot page before it finds the pin, whose holder may then begin to change it.
+TEST(PoolEvictorDeaths, FreeNoPageThatItsHolderHasLockedSince) {
+  const Path path{.name = "", .run = nullptr, .buffers = 1};
+  unsigned closings = 0;
+  for_each_step([&](unsigned step) {
+    unsigned steps = 0;
+    Process::run([&] {
+      Scene scene(path);
+      read_often(scene.survivor, 0, 12);
+      BufferPool::Page page = *scene.survivor.get(nth(0));
+      const auto miss = [&] { EXPECT_FALSE(scene.attach_reader().get(nth(1))); };
+      steps = Process::run(miss, {.killed_at = step});
+      closings += scene.pool->stats().used == 0 ? 1U : 0U;
+      ASSERT_TRUE(page.try_lock());
+      ASSERT_TRUE(scene.pool->recover());
+      EXPECT_EQ(scene.pool->stats().used, 1U) << "killed at step " << step;
+    });
+    return steps;
+  });
+  EXPECT_GT(closings, 0U);
 }
 
 // A reader dies as it revokes a queued read, and is recovered at each step of that read's end.

@@ -20,6 +20,7 @@
 #include <optional>
 #include <shared_mutex>
 #include <span>
+#include <vector>
 
 #include "procarray/layout.hpp"
 #include "soak/crowd.hpp"
@@ -269,6 +270,9 @@ TEST(Soak, Pool) {
   run_crowd(Deaths::of_readers, [&](Shift& shift) {
     BufferPool::Client client = attach_patiently([&] { return pool->attach(files); });
     while (shift.goes_on()) {
+      // More pins than a client has slots, of pages with more holders than seats.
+      std::vector<BufferPool::Page> pinned(shift.below(16) == 0 ? 24 : 0);
+      ASSERT_EQ(client.get_range(tag(0), pinned), Status::ok);
       const unsigned block = shift.below(shift.below(2) == 0 ? kHotPages : kPages);
       if (shift.only_reads() || shift.below(4) != 0) {
         expect_current(*client.get_shared(tag(block)), block);
