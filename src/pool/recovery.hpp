@@ -83,7 +83,7 @@ void Repair<Design>::undo_work() noexcept {
     if ((descriptor.state() & (kClaimer | kWriting)) == (dead_.claimer | kWriting)) {
       end_write(descriptor, pool_.io[buffer], false);
     }
-    if ((descriptor.state() & (kExclusion | kValid | kQueued)) == dead_.writer) {
+    if ((descriptor.state() & (kExclusion | kValid | kQueued | kDirty)) == dead_.writer) {
       pool_.io[buffer].reader().store(0, relaxed);
     }
     const auto may_be_filled = [&] { return pool_.io[buffer].reader().load(relaxed) != 0; };
