@@ -54,6 +54,9 @@ class BufferPool {
   static constexpr std::uint32_t kNeverHot = BUFMAP_POOL_NEVER_HOT;
   static constexpr std::uint32_t kMaxHostBytes = BUFMAP_POOL_MAX_HOST_BYTES;
 
+  /// What a flush of a range syncs: the storage, only the range's files, or nothing.
+  enum class Sync { all = BUFMAP_SYNC_ALL, range = BUFMAP_SYNC_RANGE, none = BUFMAP_SYNC_NONE };
+
   struct Config {
     std::size_t buffers = 0;         ///< At most Table::kMaxCapacity.
     std::size_t max_clients = 0;     ///< At most Table::kMaxClients.
@@ -122,6 +125,8 @@ class BufferPool::Page {
   std::span<const std::byte> data() const noexcept {
     return {static_cast<const std::byte*>(pin_.data), size_};
   }
+  /// As bufmap_page_host_data(): Config::host_bytes that stay with the page while it is cached.
+  BUFMAP_API std::span<std::byte> host_data() const noexcept;
   /// Marks the page dirty. It needs the exclusive lock, and the span lasts as long as that.
   BUFMAP_API std::span<std::byte> modify() noexcept;
   /// Records that the log describes a change of the page at `position`, and marks it dirty. Zero
@@ -304,23 +309,28 @@ class BufferPool::Client {
   /// client must hold no content lock.
   BUFMAP_API Status flush() noexcept;
   /// The same for the pages of one range, such as a relation or a single block.
-  BUFMAP_API Status flush(const Range& range) noexcept;
+  BUFMAP_API Status flush(const Range& range, Sync sync = Sync::all) noexcept;
   /// Begins a flush in steps, of the pages that are dirty now. Include pool_io.hpp to call it.
   BUFMAP_API Result<Checkpoint> begin_checkpoint() noexcept;
   /// Writes up to `budget` of the dirty pages that are next to be evicted, and returns how many. It
-  /// waits for no content lock and does not sync.
-  BUFMAP_API Result<std::size_t> clean(std::size_t budget) noexcept;
+  /// waits for no content lock and does not sync. While there are none it sleeps, until `timeout`.
+  BUFMAP_API Result<std::size_t> clean(std::size_t budget,
+                                       std::chrono::nanoseconds timeout = {}) noexcept;
 
   /// As bufmap_pool_set_hooks(): every client of the pool needs the same.
   BUFMAP_API Status set_hooks(const PoolHooks& hooks) noexcept;
   /// The oldest log position whose change is not yet written, or 0 if there is none. The changes
-  /// before it are durable once a later flush or checkpoint, of any range, has succeeded. It scans
-  /// the pool, and the client must hold no content lock.
+  /// before it are durable once a later flush or checkpoint, of any range, has succeeded. The
+  /// client must hold no content lock.
   BUFMAP_API Result<std::uint64_t> oldest_log_position() noexcept;
 
   /// Removes a database, a relation, a fork or the tail of a fork from the pool and the storage.
   /// After an error the pool still has every page. The client must hold no content lock.
   BUFMAP_API Status drop(const Range& range) noexcept;
+
+  /// Removes any range of pages from the pool, dirty or not, and leaves the storage alone. It fails
+  /// as drop() does.
+  BUFMAP_API Status forget(const Range& range) noexcept;
 
   /// Drops all but the first `blocks` blocks of the fork that `fork` belongs to.
   Status truncate(Tag fork, std::uint32_t blocks) noexcept {

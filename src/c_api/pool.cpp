@@ -29,12 +29,13 @@ Result<BufferPool::Config> pool_config(size_t buffers, size_t max_clients,
                                        const bufmap_pool_options* options) {
   BufferPool::Config config{.buffers = buffers, .max_clients = max_clients};
   if (options != nullptr) {
-    if (!all_zero(options->reserved)) {
+    if (!all_zero(options->reserved) || options->host_bytes > BufferPool::kMaxHostBytes) {
       return Status::bad_option;
     }
     config.page_size = options->page_size != 0 ? options->page_size : config.page_size;
     config.hot_after = options->hot_after;
     config.seed = options->seed;
+    config.host_bytes = static_cast<std::uint32_t>(options->host_bytes);
   }
   return config;
 }
@@ -265,6 +266,20 @@ int bufmap_pool_truncate(bufmap_pool_client* client, const bufmap_tag* fork, uin
   return bufmap_pool_drop(client, &Range::blocks(first).fields());
 }
 
+int bufmap_pool_forget(bufmap_pool_client* client, const bufmap_range* range) {
+  return client != nullptr && range != nullptr ? to_code(client->core.forget(Range(*range)))
+                                               : BUFMAP_E_NULL_ARGUMENT;
+}
+
+void* bufmap_page_host_data(const bufmap_pool_client* client, const bufmap_page* page) {
+  if (client == nullptr || page == nullptr || page->data == nullptr ||
+      client->core.is_inherited()) {
+    return nullptr;
+  }
+  const std::span<std::byte> bytes = client->core.host_data(*page);
+  return bytes.empty() ? nullptr : bytes.data();
+}
+
 int bufmap_page_lock(bufmap_pool_client* client, bufmap_page* page, int lock) {
   return lock_until(client, page, lock, kNever);
 }
@@ -384,13 +399,24 @@ int bufmap_pool_oldest_log_position(bufmap_pool_client* client, uint64_t* positi
 }
 
 int bufmap_pool_clean(bufmap_pool_client* client, size_t budget, size_t* written) {
-  return client != nullptr && written != nullptr ? to_code(client->core.clean(budget, *written))
-                                                 : BUFMAP_E_NULL_ARGUMENT;
+  return bufmap_pool_clean_for(client, budget, 0, written);
+}
+
+int bufmap_pool_clean_for(bufmap_pool_client* client, size_t budget, int64_t nanoseconds,
+                          size_t* written) {
+  return client != nullptr && written != nullptr
+             ? to_code(client->core.clean(budget, *written, deadline_in(nanoseconds)))
+             : BUFMAP_E_NULL_ARGUMENT;
 }
 
 int bufmap_pool_flush_range(bufmap_pool_client* client, const bufmap_range* range) {
-  return client != nullptr && range != nullptr ? to_code(client->core.flush(Range(*range)))
-                                               : BUFMAP_E_NULL_ARGUMENT;
+  return bufmap_pool_write_range(client, range, BUFMAP_SYNC_ALL);
+}
+
+int bufmap_pool_write_range(bufmap_pool_client* client, const bufmap_range* range, int sync) {
+  return client != nullptr && range != nullptr
+             ? to_code(client->core.flush(Range(*range), BufferPool::Sync{sync}))
+             : BUFMAP_E_NULL_ARGUMENT;
 }
 
 int bufmap_checkpoint_begin(bufmap_pool_client* client, bufmap_checkpoint** checkpoint) {

@@ -51,7 +51,7 @@ class Client {
   explicit Client(Session<Design>&& session) noexcept : session_(std::move(session)) {}
   ~Client() {
     if (!is_inherited()) {
-      Syncer(session_, finder_).sync_to_leave();
+      Syncer(session_).sync_to_leave();
       end_views(session_);
     }
     session_.lifeline.cut();
@@ -80,6 +80,10 @@ class Client {
 
   Tag tag(const Pin& pin) const noexcept {
     return session_.pool.descriptor(pin.buffer).key().tag();
+  }
+  std::span<std::byte> host_data(const Pin& pin) const noexcept {
+    static_cast<void>(pins_.find(pin));
+    return session_.pool.host_bytes(pin.buffer);
   }
   Status lock(Pin& pin, LockMode mode, Instant deadline = kNever) noexcept {
     return locks_.lock(pin, mode, deadline);
@@ -114,20 +118,24 @@ class Client {
   Status prefetch(const Tag& first, std::size_t count) noexcept {
     return read_ahead_.prefetch(first, count);
   }
-  Status clean(std::size_t budget, std::size_t& written) noexcept {
-    return writer_.clean(budget, written);
+  Status clean(std::size_t budget, std::size_t& written, Instant deadline = kAtOnce) noexcept {
+    return cleaner_.clean(budget, deadline, written);
   }
-  Result<Checkpoint<Design>> begin_checkpoint(const std::optional<Range>& range = {}) noexcept;
-  Status flush(const std::optional<Range>& range = {}) noexcept;
+  Result<Checkpoint<Design>> begin_checkpoint(const std::optional<Range>& range = {},
+                                              Sync sync = Sync::all) noexcept;
+  Status flush(const std::optional<Range>& range = {}, Sync sync = Sync::all) noexcept;
   Result<std::uint64_t> oldest_log_position() noexcept {
     const Status status = pins_.may_wait_for_pages();
-    return status == Status::ok ? writer_.oldest_log_position() : status;
+    return status == Status::ok ? DirtyPages(session_, finder_).oldest_log_position() : status;
   }
   Result<std::uint32_t> size(const Tag& fork) noexcept {
     return is_inherited() ? Status::inherited : session_.storage.size(fork);
   }
   Status drop(const Range& range) noexcept {
     return Dropper(session_, pins_, frames_, finder_).drop(range);
+  }
+  Status forget(const Range& range) noexcept {
+    return Dropper(session_, pins_, frames_, finder_).forget(range);
   }
 
   Status set_ring(std::size_t buffers) noexcept {
@@ -143,6 +151,7 @@ class Client {
   // For what is built on a client: streams, resizing and the model checker.
   BUFMAP_INLINE Session<Design>& session() noexcept { return session_; }
   Reads<Design>& reads() noexcept { return reads_; }
+  Placement<Design>& placement() noexcept { return placement_; }
   Evictor<Design>& evictor() noexcept { return evictor_; }
   ReadAhead<Design>& read_ahead() noexcept { return read_ahead_; }
   Status get_after_read_ahead(const Tag& tag, LockMode mode, Pin& pin) noexcept;
@@ -170,7 +179,8 @@ class Client {
   Reads<Design> reads_{session_, frames_};
   Finder<Design> finder_{session_, reads_};
   Writer<Design> writer_{session_, finder_};
-  Evictor<Design> evictor_{session_, frames_, reads_, writer_, placement_};
+  Cleaner<Design> cleaner_{session_, writer_};
+  Evictor<Design> evictor_{session_, frames_, reads_, writer_, cleaner_, placement_};
   Loader<Design> loader_{session_, pins_, frames_, evictor_};
   ReadAhead<Design> read_ahead_{session_, frames_, reads_, evictor_};
   ForkEnds fork_ends_;
@@ -232,7 +242,7 @@ Status Client<Design>::try_hit(BufferId buffer, const Key& key, LockMode mode, P
   const Status status =
       session_.pool.has(buffer) ? locks_.pin_and_lock(buffer, key, mode, pin) : kLookAgain;
   if (status == Status::ok) {
-    locator().count_hit(session_.descriptor(buffer));
+    locator().count_hit(session_.pool.descriptor(buffer));
   }
   return status;
 }
@@ -285,7 +295,7 @@ template <class Design>
 Status Client<Design>::get_recent(const Tag& tag, BufferId buffer, LockMode mode,
                                   Pin& pin) noexcept {
   if (!locator().is_quick() || !session_.pool.has(buffer) ||
-      !session_.descriptor(buffer).holds(tag)) [[unlikely]] {
+      !session_.pool.descriptor(buffer).holds(tag)) [[unlikely]] {
     return get(tag, mode, pin);
   }
   return with_mode(mode, [&]<LockMode kMode> { return get_in<kMode>(tag, buffer, pin); });
@@ -325,7 +335,7 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
       buffers[i] = session_.lookup(tags[i]);
     }
     if (session_.pool.has(buffers[i])) {
-      prefetch_in_bulk(&session_.descriptor(buffers[i]));
+      prefetch_in_bulk(&session_.pool.descriptor(buffers[i]));
       prefetch_in_bulk(session_.pool.page(buffers[i]));
     }
   }
@@ -341,7 +351,7 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
       pins_.back_out(pins[i]);
     }
     if (pins_.try_pin(buffers[i], Key::load(tags[i]), LockMode::none, pins[i]) == Attempt::pinned) {
-      pins_.locator.count_hit(session_.descriptor(buffers[i]));
+      pins_.locator.count_hit(session_.pool.descriptor(buffers[i]));
     }
   }
 }
@@ -371,6 +381,7 @@ Status Client<Design>::get_zeroed(const Tag& tag, Pin& pin) noexcept {
     pins_.mark_dirty(pin);
     os::note_write(pin.data, session_.pool.config.page_size);
     std::memset(pin.data, 0, session_.pool.config.page_size);
+    session_.pool.clear_host_bytes(pin.buffer);
   }
   return status;
 }
@@ -394,25 +405,25 @@ Status Client<Design>::get_after_read_ahead(const Tag& tag, LockMode mode, Pin& 
   const Status status =
       session_.pool.has(buffer) ? locks_.pin_and_lock(buffer, Key::of(tag), mode, pin) : kLookAgain;
   if (status == Status::ok) {
-    pins_.locator.count_use(session_.descriptor(buffer));
+    pins_.locator.count_use(session_.pool.descriptor(buffer));
   }
   return status != kLookAgain ? status : get(tag, mode, pin);
 }
 
 template <class Design>
-Result<Checkpoint<Design>> Client<Design>::begin_checkpoint(
-    const std::optional<Range>& range) noexcept {
+Result<Checkpoint<Design>> Client<Design>::begin_checkpoint(const std::optional<Range>& range,
+                                                            Sync sync) noexcept {
   Checkpoint<Design> checkpoint(session_, pins_, finder_, writer_);
-  const Status status = checkpoint.begin(range);
+  const Status status = checkpoint.begin(range, sync);
   return status == Status::ok ? Result<Checkpoint<Design>>(std::move(checkpoint)) : status;
 }
 
 template <class Design>
-Status Client<Design>::flush(const std::optional<Range>& range) noexcept {
+Status Client<Design>::flush(const std::optional<Range>& range, Sync sync) noexcept {
   if (const Status status = pins_.may_wait_for_pages(); status != Status::ok) {
     return status;
   }
-  auto checkpoint = begin_checkpoint(range);
+  auto checkpoint = begin_checkpoint(range, sync);
   Status status = checkpoint.status();
   while (status == Status::ok && checkpoint->remaining() != 0) {
     status = checkpoint->step(SIZE_MAX);

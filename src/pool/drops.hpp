@@ -1,13 +1,17 @@
-// Dropping and truncating.
+// Dropping, truncating and forgetting.
 //
 // A dropper bars its range, closes the pages, has the storage drop them, and only then forgets
 // them. So a failure loses no dirty page, and no late write brings a dropped one back.
+//
+// To forget pages alone needs no bar, since a load that it does not find reads the storage later.
+// So that holds nothing which recovery could not undo. Clients close pages in file order.
 //
 // Progress: it waits only for I/O on the pages of its range, and for extensions and drops of its
 // forks. It never waits for a pin or a content lock.
 #pragma once
 
 #include "pool/finder.hpp"
+#include "pool/late_writes.hpp"
 #include "pool/pins.hpp"
 #include "pool/range_locks.hpp"
 
@@ -21,9 +25,12 @@ class Dropper {
       : session_(session), pins_(pins), frames_(frames), finder_(finder) {}
 
   Status drop(const Range& range) noexcept;
+  Status forget(const Range& range) noexcept;
 
  private:
-  Status drop_barred(const Range& range) noexcept;
+  template <class Attempt>
+  Status retry_past_the_dead(Attempt attempt) noexcept;
+  Status remove_pages(const Range& range, bool drops) noexcept;
   Result<BufferId> close_for_drop(const Tag& tag) noexcept;
 
   Session<Design>& session_;
@@ -39,13 +46,27 @@ Status Dropper<Design>::drop(const Range& range) noexcept {
   if (!range.valid() || (fields.scope == BUFMAP_SCOPE_BLOCKS && fields.last_block != kLastBlock)) {
     return Status::bad_range;
   }
+  return retry_past_the_dead([&] {
+    const Holding holding(session_.record);
+    return RangeLocks(session_).with_lock(range, RangeUse::drop,
+                                          [&] { return remove_pages(range, true); });
+  });
+}
+
+template <class Design>
+Status Dropper<Design>::forget(const Range& range) noexcept {
+  fence(seq_cst);  // Pairs with the fence in RangeLocks::admit().
+  return range.valid() ? retry_past_the_dead([&] { return remove_pages(range, false); })
+                       : Status::bad_range;
+}
+
+// The pin that defeats `Status attempt()` may be a dead client's.
+template <class Design>
+template <class Attempt>
+Status Dropper<Design>::retry_past_the_dead(Attempt attempt) noexcept {
   for (;;) {
     Status status = pins_.may_wait_for_pages();
-    if (status == Status::ok) {
-      const Holding holding(session_.record);
-      status =
-          RangeLocks(session_).with_lock(range, RangeUse::drop, [&] { return drop_barred(range); });
-    }
+    status = status == Status::ok ? attempt() : status;
     if (status != Status::page_pinned || !session_.after_refusal()) {
       return status;
     }
@@ -53,7 +74,7 @@ Status Dropper<Design>::drop(const Range& range) noexcept {
 }
 
 template <class Design>
-Status Dropper<Design>::drop_barred(const Range& range) noexcept {
+Status Dropper<Design>::remove_pages(const Range& range, bool drops) noexcept {
   PageList list;
   Status status = finder_.list_pages(range, kValid | kClaimed | kWriter, list);
   // A buffer keeps its last tag until it gets another, so a scan may name a page twice.
@@ -70,16 +91,31 @@ Status Dropper<Design>::drop_barred(const Range& range) noexcept {
       pages[closed++] = {pages[i].tag, *buffer};
     }
   }
-  if (status == Status::ok) {
+  LateWrites late;
+  for (const ListedPage& page : pages.first(closed)) {
+    status = status == Status::ok ? late.outwait(session_.storage, pool_.io[page.buffer]) : status;
+  }
+  if (status == Status::ok && drops) {
+    for (const ListedPage& page : pages.first(closed)) {
+      pool_.descriptor(page.buffer).begin_change();  // No view outlasts its page on storage.
+    }
     status = session_.storage.drop(range);
   }
   for (const ListedPage& page : pages.first(closed)) {
-    if (status == Status::ok) {
-      pool_.io[page.buffer].clear();
-      frames_.abandon_load(page.buffer);
-    } else {
-      pool_.descriptor(page.buffer).open(~Word{0});
+    Descriptor& descriptor = pool_.descriptor(page.buffer);
+    BufferIo& io = pool_.io[page.buffer];
+    if (status != Status::ok) {
+      descriptor.open(~Word{0});
+      continue;
     }
+    io.oldest_in_write.store(0, relaxed);
+    if (drops) {
+      io.clear();
+    } else {
+      descriptor.begin_change();
+      forget_writes(io, pool_.control->io.syncs);  // The storage keeps what was written.
+    }
+    frames_.abandon_load(page.buffer);
   }
   return status;
 }
@@ -102,7 +138,6 @@ Result<BufferId> Dropper<Design>::close_for_drop(const Tag& tag) noexcept {
     if (!is_same_page || (seen & kWriter) != 0) {
       descriptor.give_up_claim();
     } else if (frames_.try_close(*buffer, seen, 0)) {
-      descriptor.begin_change();
       return buffer;
     }
     if (is_same_page) {

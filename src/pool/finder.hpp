@@ -20,11 +20,26 @@ class Finder {
   template <class Scan>
   Status without_moves(Scan scan) noexcept;
   Status list_pages(const std::optional<Range>& range, Word flags, PageList& list) noexcept;
+  // How many lookups list_pages() makes for the range, or nothing if it scans.
+  std::optional<std::uint64_t> count_lookups(const Range& range) const noexcept {
+    const std::optional<Blocks> blocks = blocks_to_look_up(range);
+    return blocks ? std::optional(blocks->count()) : std::nullopt;
+  }
   Result<BufferId> await_idle_page(const Tag& tag, Word& seen) noexcept;
   Status await_pinnable(BufferId buffer, const Key& key) noexcept;
 
  private:
-  std::optional<Status> look_up_pages(const Range& range, Word flags, PageList& list) noexcept;
+  struct Blocks {
+    std::uint64_t count() const noexcept {
+      return (start <= last ? last - start + 1 : 0) * static_cast<unsigned>(std::popcount(forks));
+    }
+
+    std::uint32_t forks;  // As an Extent has them.
+    std::uint64_t start, last;
+  };
+
+  std::optional<Blocks> blocks_to_look_up(const Range& range) const noexcept;
+  Status look_up_pages(const Range& range, Blocks blocks, Word flags, PageList& list) noexcept;
   Status scan_for_pages(const std::optional<Range>& range, Word flags,
                         PageList& list) const noexcept;
 
@@ -33,10 +48,9 @@ class Finder {
   const Shared<Design>& pool_ = session_.pool;
 };
 
-// It returns nothing, and does nothing, if a scan would be faster.
+// It returns nothing if a scan would be faster.
 template <class Design>
-std::optional<Status> Finder<Design>::look_up_pages(const Range& range, Word flags,
-                                                    PageList& list) noexcept {
+auto Finder<Design>::blocks_to_look_up(const Range& range) const noexcept -> std::optional<Blocks> {
   constexpr std::uint64_t kScannedPerLookup = 16, kAlwaysCheap = 16;
   const auto& [scope, first, last_block] = range.fields();
   auto [forks, last] = pool_.extent(first).bounds();
@@ -48,13 +62,20 @@ std::optional<Status> Finder<Design>::look_up_pages(const Range& range, Word fla
     start = first.block;
     last = std::min(last, last_block);
   }
-  const std::uint64_t blocks = start <= last ? last - start + 1 : 0;
+  const Blocks blocks{forks, start, last};
   if (scope == BUFMAP_SCOPE_DATABASE ||
       (scope == BUFMAP_SCOPE_RELATION && (forks & Extent::kOtherForks) != 0) ||
-      blocks * static_cast<unsigned>(std::popcount(forks)) >
-          kAlwaysCheap + pool_.config.buffers / kScannedPerLookup) {
+      blocks.count() > kAlwaysCheap + pool_.config.buffers / kScannedPerLookup) {
     return std::nullopt;
   }
+  return blocks;
+}
+
+template <class Design>
+Status Finder<Design>::look_up_pages(const Range& range, Blocks blocks, Word flags,
+                                     PageList& list) noexcept {
+  const auto& [scope, first, last_block] = range.fields();
+  auto [forks, start, last] = blocks;
   Status status = Status::ok;
   for (Tag tag = first; forks != 0; forks &= forks - 1) {
     tag.fork = scope == BUFMAP_SCOPE_RELATION ? std::countr_zero(forks) : first.fork;
@@ -108,8 +129,9 @@ Status Finder<Design>::list_pages(const std::optional<Range>& range, Word flags,
                                   PageList& list) noexcept {
   return without_moves([&] {
     list.keep_first(0);
-    const std::optional<Status> status = range ? look_up_pages(*range, flags, list) : std::nullopt;
-    return status ? *status : scan_for_pages(range, flags, list);
+    const std::optional<Blocks> blocks = range ? blocks_to_look_up(*range) : std::nullopt;
+    return blocks ? look_up_pages(*range, *blocks, flags, list)
+                  : scan_for_pages(range, flags, list);
   });
 }
 

@@ -101,6 +101,7 @@ BUFMAP_INLINE Status Frames<Design>::try_map(BufferId buffer, const Tag& tag,
     return status;
   }
   tsan::after_everyone(&descriptor);
+  session.pool.clear_host_bytes(buffer);
   return Status::ok;
 }
 

@@ -47,8 +47,8 @@ struct alignas(32) BufferIo {
 
   Atomic<std::uint64_t> newest;        // The log position of the last change.
   Atomic<std::uint64_t> oldest;        // That of the first change since a write began.
-  Atomic<std::uint64_t> awaited_sync;  // The number of the first sync that covers the last write.
-  Atomic<std::uint64_t> oldest_in_write;  // What `oldest` was as the write in progress began.
+  Atomic<std::uint64_t> awaited_sync;  // The first that covers the last write: see late_writes.hpp.
+  Atomic<std::uint64_t> oldest_in_write;  // The first in the writes since one last succeeded.
 };
 
 // One for each client. See range_locks.hpp.
@@ -87,19 +87,28 @@ struct SyncState {
   bool is_syncing;  // The next holder of the lock finds it set only after a death.
 };
 
+// Where misses find buffers while the policy names none: see eviction.hpp. Any contents are valid.
+struct Fallbacks {
+  static constexpr std::uint32_t kCount = 16;
+
+  Atomic<std::uint32_t> sweep, turn;
+  Atomic<std::uint32_t> buffers[kCount];  // Each is one more than an id, or zero.
+};
+
 // One for the pool.
 struct IoControl {
   RangeQueue ranges;
   SyncState syncs;
   alignas(kLineBytes) Atomic<std::uint32_t> hooks;  // A bit for each that a client has ever set.
+  alignas(kLineBytes) Atomic<std::uint32_t> cleaners_sleep;  // A futex: see cleaner.hpp.
+  Fallbacks fallbacks;
 };
 
 // Gives up kWriting, for its holder. See writes.hpp.
 BUFMAP_INLINE void end_write(Descriptor& descriptor, BufferIo& io, bool succeeded) noexcept {
-  if (!succeeded) [[unlikely]] {
-    lower_position(io.oldest, io.oldest_in_write.load(relaxed));
+  if (succeeded) [[likely]] {
+    io.oldest_in_write.store(0, release);  // Pairs with the fence in Label::is_unchanged().
   }
-  io.oldest_in_write.store(0, relaxed);
   const Word claimer = (descriptor.state() & kClaimed) == 0 ? kClaimer : 0;
   descriptor.change(~(kWriting | kCopying | claimer), succeeded ? kWritten : kDirty);
   descriptor.wake_drainers();

@@ -83,6 +83,9 @@ BUFMAP_INLINE void Loader<Design>::finish_load(BufferId buffer, Place place, Loc
   }
   pins.keep(buffer, place, mode, pin);
   descriptor.end_claim(kExclusion, kValid | flags);
+  if ((flags & kDirty) != 0) {
+    pool_.dirty.add(buffer);
+  }
 }
 
 template <class Design>

@@ -12,10 +12,13 @@
 // Progress: a mover waits for nothing, and gives up if the lock is taken.
 #pragma once
 
+#include <bufmap/c/pool.h>
 #include <bufmap/detail/sync/annotations.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <span>
 
 #include "pool/io_state.hpp"
 #include "pool/signed_lock.hpp"
@@ -43,16 +46,18 @@ class MoveJournal {
   void commit(const Pool& pool, BufferId from, BufferId to) noexcept {
     for (const int side : {0, 1}) {
       const BufferId buffer = side == 0 ? from : to;
-      const Descriptor& descriptor = pool.descriptor(buffer);
+      Descriptor& descriptor = pool.descriptor(buffer);
       const BufferIo& io = pool.io[buffer];
       pages_[side] = {descriptor.key(),
                       descriptor.state() & kCarried,
                       io.newest.load(relaxed),
-                      io.oldest.load(relaxed),
+                      io.first_unwritten(),
                       io.awaited_sync.load(relaxed),
                       buffer,
                       descriptor.usage(),
                       Descriptor::is_stable(descriptor.version())};
+      tsan::after_everyone(&descriptor);
+      std::ranges::copy(pool.host_bytes(buffer), host_bytes_[side]);
     }
     advance(1);
   }
@@ -71,6 +76,10 @@ class MoveJournal {
       os::note_write(pool.page(page.buffer), pool.config.page_size);
     }
     copy(pool.page(pages_[0].buffer), pool.page(pages_[1].buffer), pool.config.page_size);
+    for (const int side : {0, 1}) {
+      const std::span to = pool.host_bytes(pages_[1 - side].buffer);
+      std::copy_n(host_bytes_[side], to.size(), to.begin());
+    }
     relabel(pool, map, pages_[0], pages_[1].buffer, 0);
     relabel(pool, map, pages_[1], pages_[0].buffer, pool.move_after);
     advance(0);
@@ -122,8 +131,12 @@ class MoveJournal {
     BufferIo& io = pool.io[home];
     io.newest.store(page.newest, relaxed);
     io.oldest.store(page.oldest, relaxed);
+    io.oldest_in_write.store(0, relaxed);
     io.awaited_sync.store(page.awaited_sync, relaxed);
     descriptor.change(~(kCarried | kHot | kSlotted), page.flags);
+    if ((page.flags & kDirty) != 0) {
+      pool.dirty.add(home);
+    }
     tsan::writer_publishes(&descriptor);
     if (page.exists) {
       descriptor.set_key(page.key);
@@ -140,6 +153,7 @@ class MoveJournal {
   Atomic<std::uint64_t> count_;
   Page pages_[2];
   alignas(kLineBytes) std::byte spare_[256];
+  std::byte host_bytes_[2][BUFMAP_POOL_MAX_HOST_BYTES];
 };
 
 }  // namespace bufmap::detail::pool

@@ -23,6 +23,8 @@ class Placement {
   // For a page that the exact lookup found, and no guess did. Returns where to look for it.
   BufferId note_lookup(BufferId buffer, const Key& key) noexcept;
   BufferId claim_preferred(Key key) noexcept;
+  // Exchanges the page with what `to` has, unless either is in use or another move is under way.
+  bool move(BufferId from, const Key& key, BufferId to) noexcept;
   // For a miss that evicts.
   BUFMAP_INLINE void pause() noexcept { locator_.pause_prediction(pause_); }
 
@@ -30,7 +32,6 @@ class Placement {
   BufferId try_move_home(BufferId buffer, const Key& key) noexcept;
   bool may_displace(BufferId buffer) const noexcept;
   bool make_way(BufferId buffer) noexcept;
-  bool move(BufferId from, const Key& key, BufferId to) noexcept;
   bool try_close_both(BufferId from, const Key& key, BufferId to) noexcept;
 
   Session<Design>& session_;

@@ -77,6 +77,13 @@ PoolClient& BufferPool::Page::client() const noexcept {
 
 Tag BufferPool::Page::tag() const noexcept { return client().tag(pin_); }
 
+std::span<std::byte> BufferPool::Page::host_data() const noexcept {
+  if (client().is_inherited()) [[unlikely]] {
+    detail::fatal(message(Status::inherited));
+  }
+  return client_->host_data(pin_);
+}
+
 void BufferPool::Page::require(LockMode held, const char* cause) const noexcept {
   const bool inherited = client().is_inherited();
   if (detail::pool::lock_mode(pin_) != held) [[unlikely]] {
@@ -298,6 +305,7 @@ Result<std::uint32_t> BufferPool::Client::size(const Tag& fork) noexcept {
   return core_->size(fork);
 }
 Status BufferPool::Client::drop(const Range& range) noexcept { return core_->drop(range); }
+Status BufferPool::Client::forget(const Range& range) noexcept { return core_->forget(range); }
 
 Status BufferPool::Client::set_hooks(const PoolHooks& hooks) noexcept {
   return core_->set_hooks(hooks);
@@ -307,14 +315,17 @@ Result<std::uint64_t> BufferPool::Client::oldest_log_position() noexcept {
   return core_->oldest_log_position();
 }
 
-Result<std::size_t> BufferPool::Client::clean(std::size_t budget) noexcept {
+Result<std::size_t> BufferPool::Client::clean(std::size_t budget,
+                                              std::chrono::nanoseconds timeout) noexcept {
   std::size_t written = 0;
-  const Status status = core_->clean(budget, written);
+  const Status status = core_->clean(budget, written, detail::deadline_after(timeout));
   return status == Status::ok ? Result<std::size_t>(written) : status;
 }
 
 Status BufferPool::Client::flush() noexcept { return core_->flush(); }
-Status BufferPool::Client::flush(const Range& range) noexcept { return core_->flush(range); }
+Status BufferPool::Client::flush(const Range& range, Sync sync) noexcept {
+  return core_->flush(range, sync);
+}
 
 Result<BufferPool::Checkpoint> BufferPool::Client::begin_checkpoint() noexcept {
   return PoolAccess::handle<Checkpoint, detail::pool::Checkpoint<detail::PoolDesign>>(

@@ -116,37 +116,46 @@ class Replacement {
   // Shows the pages at the fronts of each lane's queues to `bool visit(buffer, state)`, unless they
   // are in use or have earned another turn. It looks at a lane for each page of the caller's
   // `budget`, or at 16, and stops sooner if visit() returns false. The next call goes on from
-  // there. It writes nothing shared.
-  //
-  // True means that these calls have been round all the lanes since the last tick. Until the next,
-  // each lane loses about one page.
+  // there. It writes nothing shared, and returns how many lanes it has finished with.
   template <class Pool, class Visit>
-  bool for_each_next_victim(const Pool& pool, Visit visit, std::size_t budget) noexcept {
+  std::size_t for_each_next_victim(const Pool& pool, Visit visit, std::size_t budget) noexcept {
     refresh(pool);
-    const std::size_t lanes = size_.lanes;
-    const Tick now = tuning_.exact_time();
-    if (now != look_ahead_.tick) {
-      look_ahead_ = {look_ahead_.lane, 0, now};
-    }
-    bool goes_on = true;
-    const auto show = [&](BufferId buffer) {
-      const Descriptor& descriptor = pool.descriptor(buffer);
-      const Word seen = descriptor.state();
-      const bool is_next = has_page(seen) && !is_in_use(seen) && !descriptor.is_held() &&
-                           Usage::of(descriptor) < Usage::kAgain;
-      goes_on = goes_on && (!is_next || visit(buffer, seen));
-      return is_next;
-    };
-    for (std::size_t left = std::min(lanes, std::max(budget, kMostLanes)); left != 0; --left) {
-      look_ahead_.lane %= lanes;
-      queues_of(pool, look_ahead_.lane).look_ahead(kLookAhead, show);
-      if (!goes_on) {
-        return false;
+    return look_ahead(pool, look_ahead_lane_, std::max(budget, kMostLanes), kLookAhead, visit);
+  }
+  // The same, for the pages that this client's own next `misses` are likely to take.
+  template <class Pool, class Visit>
+  void for_each_own_victim(const Pool& pool, Visit visit, std::size_t misses) noexcept {
+    refresh(pool);
+    const std::size_t ring = ring_size(pool);
+    for (std::size_t step = 1; step < std::min(ring, misses); ++step) {
+      const Load& load = ring_[(ring_next_ + step) % ring];
+      const Word seen = pool.descriptor(load.buffer).state();
+      if (is_on_probation(pool, load) && is_next(pool.descriptor(load.buffer), seen) &&
+          !visit(load.buffer, seen)) {
+        return;
       }
-      ++look_ahead_.lane;
-      ++look_ahead_.seen;
     }
-    return look_ahead_.seen >= lanes;
+    if (std::size_t lane = record_->lane.load(relaxed); ring == 0) {
+      const auto depth = std::clamp<std::size_t>(misses / size_.lanes, 1, kLookAhead);
+      look_ahead(pool, lane, misses, static_cast<unsigned>(depth), visit);
+    }
+  }
+
+  // A rank of how long the policy would keep the buffer's page. It is zero if there is none.
+  static constexpr unsigned kHighestWorth = 5;
+  template <class Pool>
+  unsigned worth(const Pool& pool, BufferId buffer) noexcept {
+    const Descriptor& descriptor = pool.descriptor(buffer);
+    if (!has_page(descriptor.state())) {
+      return 0;
+    }
+    if (was_reused(descriptor)) {
+      return kHighestWorth;
+    }
+    tuning_.refresh();
+    const Mark mark = mark_of(buffer);
+    const auto is_within = [&](Tick ticks) { return mark.is_within(ticks, tuning_.now()); };
+    return mark.queue() == Queue::probation ? 1 : is_within(16) ? 4 : is_within(64) ? 3 : 2;
   }
 
   // From now on this client's misses take turns in `buffers` buffers. Zero ends that.
@@ -204,12 +213,6 @@ class Replacement {
     std::size_t lanes_foreseen;  // A miss in one of these first lanes fetches for the next misses.
   };
 
-  // Where for_each_next_victim() goes on, and how many lanes it has seen during `tick`.
-  struct LookAhead {
-    std::size_t lane, seen;
-    Tick tick;
-  };
-
   Replacement(std::byte* base, std::size_t buffers, const Area& area, ClientRecord& record) noexcept
       : tuning_(&reinterpret_cast<Control*>(base)->tuning),
         lanes_(reinterpret_cast<Lane*>(base + area.lanes)),
@@ -265,6 +268,30 @@ class Replacement {
     const Descriptor& descriptor = pool.descriptor(buffer);
     return Usage::of(descriptor) == 0 && has_page(descriptor.state()) &&
            mark_of(buffer).is_within(kAwaitedTicks, tuning_.now());
+  }
+
+  static bool is_next(const Descriptor& descriptor, Word seen) noexcept {
+    return has_page(seen) && !is_in_use(seen) && !descriptor.is_held() && !was_reused(descriptor);
+  }
+  // Visits `depth` pages in each queue of up to `lanes` lanes, and advances `lane` past them.
+  template <class Pool, class Visit>
+  std::size_t look_ahead(const Pool& pool, std::size_t& lane, std::size_t lanes, unsigned depth,
+                         Visit& visit) const noexcept {
+    bool goes_on = true;
+    const auto show = [&](BufferId buffer) {
+      const Word seen = pool.descriptor(buffer).state();
+      const bool counts = is_next(pool.descriptor(buffer), seen);
+      goes_on = goes_on && (!counts || visit(buffer, seen));
+      return counts;
+    };
+    std::size_t done = 0;
+    for (; done < std::min(lanes, size_.lanes); ++done, ++lane) {
+      queues_of(pool, lane %= size_.lanes).look_ahead(depth, show);
+      if (!goes_on) {
+        break;
+      }
+    }
+    return done;
   }
 
   // Rule 4. Without it, a scan that gets a page for each of its rows would look like reuse.
@@ -485,7 +512,7 @@ class Replacement {
   Tick last_tick_ = 0;
   PrivateArray<Load> ring_;
   std::size_t ring_next_ = 0;
-  LookAhead look_ahead_{};
+  std::size_t look_ahead_lane_ = 0;  // Where for_each_next_victim() goes on.
 };
 
 }  // namespace bufmap::detail::pool

@@ -4,6 +4,9 @@
 // choosing the rest, and then retires those from the top down: kRetired bars new pins and claims,
 // and the page is evicted once the old ones have gone. A grow lifts kRetired, and then raises the
 // count. So outside a resize, a buffer is free and retired exactly if it is not active.
+//
+// Before a shrink retires any, it moves the pages that the policy would keep longest down into the
+// buffers of those that it would evict first.
 #include <chrono>
 
 #include "memory/mapping.hpp"
@@ -48,10 +51,70 @@ Status evict_retired(PoolClient& client, BufferId buffer) {
   }
 }
 
+// The cheapest buffers among the first `count`, each offered once.
+class Bargains {
+ public:
+  Bargains(PoolClient& client, BufferId count) : session_(client.session()), count_(count) {}
+
+  // BUFMAP_NONE if all that are left are worth as much as `limit`.
+  BufferId next(unsigned limit) {
+    for (; worth_ < limit; ++worth_, next_ = 0) {
+      while (next_ < count_) {
+        if (session_.replacement.worth(session_.pool, next_++) == worth_) {
+          return next_ - 1;
+        }
+      }
+    }
+    return BUFMAP_NONE;
+  }
+
+ private:
+  Session<PoolDesign>& session_;
+  BufferId count_, next_ = 0;
+  unsigned worth_ = 0;
+};
+
+// It gives up on a page that stays in use, which is then evicted as any other.
+void move_down(PoolClient& client, BufferId from, BufferId to) {
+  constexpr int kTries = 8;
+  Session<PoolDesign>& session = client.session();
+  SignedLock& moves = session.pool.control->moves.lock;
+  const Key key = session.pool.descriptor(from).key();
+  for (int tries = 1; !client.placement().move(from, key, to) && tries < kTries; ++tries) {
+    if (session.await_lock(moves) != Status::ok) {
+      return;
+    }
+    moves.unlock();
+  }
+}
+
+void keep_best_pages(PoolClient& client, BufferId from, BufferId to) {
+  Session<PoolDesign>& session = client.session();
+  Bargains lower(client, to);
+  FirstError failure;  // After a failed write, only clean pages make way.
+  for (unsigned worth = Replacement::kHighestWorth; worth != 0; --worth) {
+    for (BufferId buffer = to; buffer < from; ++buffer) {
+      if (session.replacement.worth(session.pool, buffer) != worth) {
+        continue;
+      }
+      BufferId home = BUFMAP_NONE;
+      do {
+        if ((home = lower.next(worth)) == BUFMAP_NONE) {
+          return;
+        }
+      } while (!client.evictor().try_evict_idle(home, failure.any() ? kDirty : 0, failure));
+      session.pool.descriptor(home).make_free();
+      move_down(client, buffer, home);
+      session.replacement.freed(home);  // In case it still is.
+    }
+  }
+}
+
 Status shrink(PoolClient& client, BufferId from, BufferId to) {
   const SharedPool& pool = client.session().pool;
   client.reads().complete_all();  // Their buffers are pinned.
   pool.set_active(to);
+  keep_best_pages(client, from, to);
   FirstError result;
   BufferId kept = from;
   for (; kept > to; --kept) {

@@ -13,7 +13,7 @@
 #include <atomic>
 #include <cerrno>
 
-#include "pool/finder.hpp"
+#include "pool/session.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -33,10 +33,9 @@ inline std::uint64_t next_sync(const SyncState& syncs) noexcept {
 template <class Design>
 class Syncer {
  public:
-  Syncer(Session<Design>& session, Finder<Design>& finder) noexcept
-      : session_(session), finder_(finder) {}
+  explicit Syncer(Session<Design>& session) noexcept : session_(session) {}
 
-  Status sync(std::uint64_t failures, bool wrote_all) noexcept;
+  Status sync(std::uint64_t failures, bool wrote_all, const Range* files = nullptr) noexcept;
   // A pool that may outlast the boot needs its clean pages durable.
   void sync_to_leave() noexcept {
     if (session_.storage.owes_sync()) {
@@ -46,19 +45,19 @@ class Syncer {
   }
 
  private:
-  Status sync_storage() noexcept;
+  Status sync_storage(const Range* files) noexcept;
   void note_failure(Status status, int cause) noexcept;
   Status dirty_unsynced_pages() noexcept;
 
   Session<Design>& session_;
-  Finder<Design>& finder_;
   const Shared<Design>& pool_ = session_.pool;
   SyncState& syncs_ = pool_.control->io.syncs;
 };
 
-// Makes a checkpoint's writes durable. `failures` is the count as it listed its pages.
+// Makes a checkpoint's writes durable. `failures` is the count as it listed its pages. A sync of
+// some `files` proves nothing of the others, though its failure may concern any.
 template <class Design>
-Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all) noexcept {
+Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all, const Range* files) noexcept {
   const std::uint64_t needed = next_sync(syncs_);
   Status status = session_.await_lock(syncs_.lock);
   if (status != Status::ok) {
@@ -72,9 +71,9 @@ Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all) noexcept {
     status = syncs_.last_error;
     errno = syncs_.last_errno;
   } else if (syncs_.durable < needed) {  // Otherwise another client's sync has served.
-    status = sync_storage();
+    status = sync_storage(files);
   }
-  if (status == Status::ok && wrote_all) {
+  if (status == Status::ok && wrote_all && files == nullptr) {
     syncs_.repaired.store(failures, release);  // Pairs with list_dirty_pages().
   }
   status = syncs_.writes_lost ? Status::writes_lost : status;  // No retry can cure it.
@@ -84,17 +83,17 @@ Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all) noexcept {
 
 // Under the sync lock.
 template <class Design>
-Status Syncer<Design>::sync_storage() noexcept {
+Status Syncer<Design>::sync_storage(const Range* files) noexcept {
   const std::uint64_t number = syncs_.begun.fetch_add(1, relaxed) + 1;
   fence(seq_cst);  // Pairs with the fence in next_sync().
   syncs_.is_syncing = true;
   errno = 0;
-  const Status status = session_.storage.sync();
+  const Status status = session_.storage.sync(files);
   const int cause = errno;
-  if (status == Status::ok) {
-    syncs_.durable = number;
-  } else {
+  if (status != Status::ok) {
     note_failure(status, cause);
+  } else if (files == nullptr) {
+    syncs_.durable = number;
   }
   std::atomic_signal_fence(seq_cst);  // A process dies between two instructions.
   syncs_.is_syncing = false;
@@ -103,7 +102,12 @@ Status Syncer<Design>::sync_storage() noexcept {
 
 template <class Design>
 void Syncer<Design>::note_failure(Status status, int cause) noexcept {
-  const Status dirtied = finder_.without_moves([&] { return dirty_unsynced_pages(); });
+  SignedLock& moves = pool_.control->moves.lock;  // The dirty set needs it too.
+  Status dirtied = session_.await_lock(moves);
+  if (dirtied == Status::ok) {
+    dirtied = dirty_unsynced_pages();
+    moves.unlock();
+  }
   const bool kept_all = dirtied == Status::ok && syncs_.evicted.load(relaxed) <= syncs_.durable;
   if (!cannot_have_lost_writes(status, cause)) {
     syncs_.writes_lost |= !kept_all || status == Status::writes_lost;
@@ -130,6 +134,7 @@ Status Syncer<Design>::dirty_unsynced_pages() noexcept {
           return false;
         }
         if (descriptor.replace(seen, seen | kDirty)) {
+          pool_.dirty.add(buffer);
           break;
         }
       }

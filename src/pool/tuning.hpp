@@ -46,8 +46,6 @@ class Tuning {
   // The length to which probation may take buffers from the main queue. It is the target only if
   // ghosts have lately argued for a longer queue.
   unsigned allowance() const noexcept { return allowance_; }
-  // The time with no lag, for those who ask seldom.
-  Tick exact_time() const noexcept { return unpack(stored_->original.load(relaxed)).now; }
 
   // For the miss that ends a round of the lanes. `queue` gave its victim.
   [[gnu::noinline]] void tick(Queue queue) noexcept {

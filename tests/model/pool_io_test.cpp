@@ -1,18 +1,15 @@
 // The pool's writing under the model checker: cleaners, checkpoints and evictors against each other
-// and against changes, failed syncs, drops and extensions. The last tests count steps instead.
+// and against changes, failed syncs, drops and extensions.
 #include <gtest/gtest.h>
 
 #include <array>
 #include <cstring>
 #include <deque>
-#include <thread>
 
 #include "model/checker.hpp"
-#include "observer/observer.hpp"
 #include "pool/instance.hpp"
-#include "support/clients.hpp"
 #include "support/printers.hpp"
-#include "support/shared_memory.hpp"
+#include "support/queued_storage.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -96,7 +93,7 @@ struct CachedDisk {
 
 class Engine {
  public:
-  explicit Engine(std::size_t buffers, bool moves = false)
+  explicit Engine(std::size_t buffers, bool moves = false, bool queues = false)
       : pool_(*SharedPool::create(memory, {buffers, 3, kPageBytes, BufferPool::kNeverHot})) {
     PoolHooks hooks{};
     hooks.context = &disk;
@@ -106,11 +103,13 @@ class Engine {
       return BUFMAP_OK;
     };
     pool_.move_after = 1;
+    queued_.queues_writes = true;
     for (unsigned i = 0; i < 3; ++i) {
       if (moves && i == 1) {  // The first client leaves pages where they are, and the rest do not.
         pool_.prediction_pause = 0;
       }
-      clients_.emplace_back(*PoolClient::attach(pool_, make_storage(disk)));
+      clients_.emplace_back(
+          *PoolClient::attach(pool_, queues ? queued_.storage() : make_storage(disk)));
       EXPECT_EQ(clients_.back().set_hooks(hooks), Status::ok);
     }
   }
@@ -163,6 +162,7 @@ class Engine {
  private:
   alignas(kAlignment) static inline std::array<std::byte, 16384> memory;
   SharedPool pool_;
+  QueuedStorage queued_{make_storage(disk)};
   std::deque<PoolClient> clients_;
 };
 
@@ -333,70 +333,69 @@ TEST(PoolIoModel, AnExtensionExcludesOthersOfItsFork) {
   });
 }
 
-struct Cost : detail::Observer {
-  void before(Step /*step*/, const Access& /*access*/) override { ++steps; }
-  bool is_dead(detail::ProcessId /*process*/, const void* /*shared*/) override {
-    ++system_calls;
-    return false;
-  }
-
-  unsigned steps = 0, system_calls = 0;
-};
-
-class PoolIoSteps : public testing::Test {
- protected:
-  // Adds a page to an empty fork, flushes the fork and drops it.
-  void use_briefly(PoolClient& client, Cost& cost) {
-    bufmap_page pin{};
-    disk.blocks = 0;
-    ASSERT_EQ(client.extend(tag_of(0), {&pin, 1}), Status::ok);
-    client.release(pin);
-    const detail::Observing observing(&cost);
-    ASSERT_EQ(client.flush(Range::fork(tag_of(0))), Status::ok);
-    ASSERT_EQ(client.drop(Range::relation(tag_of(0))), Status::ok);
-  }
-
-  CachedDisk disk;
-};
-
-TEST_F(PoolIoSteps, ASmallFlushAndDropCostTheSameInAnyPool) {
-  Cost costs[2];
-  for (const std::size_t buffers : {100U, 20'000U}) {
-    const BufferPool::Config config{buffers, 2, kPageBytes};
-    const SharedMemory memory(*SharedPool::bytes(config));
-    PoolClient client(
-        *PoolClient::attach(*SharedPool::create(memory.span(), config), make_storage(disk)));
-    use_briefly(client, costs[buffers > 100]);
-  }
-  EXPECT_GT(costs[0].steps, 0U);
-  EXPECT_EQ(costs[1].steps, costs[0].steps);
+// The page's bit is left from an earlier change, so the first walk finds it clean and clears it.
+TEST(PoolIoModel, AWalkOfTheDirtySetLosesNoPageThatBecomesDirty) {
+  search([] {
+    Engine engine(1);
+    engine.change(0, 0);
+    engine.clean(0);
+    model::run({[&] { EXPECT_TRUE(engine.client(0).oldest_log_position().ok()); },
+                [&] {
+                  engine.change(1, 0);
+                  EXPECT_EQ(engine.flush(1, engine.latest), Status::ok);
+                }});
+  });
 }
 
-TEST_F(PoolIoSteps, IdleProcessesAddNothingToAFlushOrADrop) {
-  const BufferPool::Config config{8, 8, kPageBytes};
-  const SharedMemory memory(*SharedPool::bytes(config));
-  const SharedPool pool = *SharedPool::create(memory.span(), config);
-  PoolClient client(*PoolClient::attach(pool, make_storage(disk)));
-  const auto measure = [&] {
-    Cost cost;
-    use_briefly(client, cost);
-    const detail::Observing observing(&cost);
-    EXPECT_EQ(client.flush(), Status::ok);
-    return std::pair(cost.steps, cost.system_calls);
-  };
-  measure();  // The first use sets the extent.
-  const auto alone = measure();
-  std::deque<Child> idle;
-  while (idle.size() < 4) {
-    idle.emplace_back([&] {
-      const PoolClient own(*PoolClient::attach(pool, make_storage(disk)));
-      pause();
-    });
-  }
-  while (pool.stats().clients < 5) {
-    std::this_thread::yield();
-  }
-  EXPECT_EQ(measure(), alone);
+TEST(PoolIoModel, QueuedWritesLoseNoChangeAndFollowTheLog) {
+  search([] {
+    Engine engine(2, /*moves=*/false, /*queues=*/true);
+    engine.disk.blocks = 3;
+    engine.change(0, 0);
+    engine.change(0, 2);
+    engine.disk.fails_write = model::choose(2) == 1;
+    const Values before = engine.latest;
+    const bool evicts = model::choose(2) == 1;
+    model::run({[&] { static_cast<void>(engine.flush(0, before)); },
+                [&] {
+                  engine.change(1, evicts ? 1 : 2);
+                  static_cast<void>(engine.flush(1, engine.latest));
+                }});
+    engine.expect_nothing_lost();
+  });
+}
+
+TEST(PoolIoModel, FlushesOfOnePageWakeEachOtherAndItsWriters) {
+  model::check(model::seeded(500).without_timeouts(), [] {
+    Engine engine(1);
+    const auto commit_twice = [&](unsigned index) {
+      for (int i = 0; i < 2; ++i) {
+        engine.change(index, 0);
+        const std::uint64_t position = engine.latest[0];
+        EXPECT_EQ(engine.client(index).flush(Range::fork(tag_of(0)), BufferPool::Sync::none),
+                  Status::ok);
+        model::require(engine.disk.cached[0] >= position, "a flush missed a change");
+      }
+    };
+    model::run({[&] { commit_twice(0); }, [&] { commit_twice(1); }, [&] { commit_twice(2); }});
+  });
+}
+
+TEST(PoolIoModel, NoOldPageOutlastsBeingForgotten) {
+  search([] {
+    Engine engine(1);
+    Status forgotten = Status::ok;
+    model::run({[&] {
+                  engine.disk.cached[1] = 7;  // Somebody else changes the file.
+                  forgotten = engine.client(0).forget(Range::fork(tag_of(0)));
+                },
+                [&] { engine.read(1, 1); }});
+    bufmap_page pin{};
+    ASSERT_EQ(engine.client(0).get(tag_of(1), LockMode::shared, pin), Status::ok);
+    model::require(forgotten != Status::ok || *static_cast<std::uint64_t*>(pin.data) == 7,
+                   "a forgotten page is still cached");
+    engine.client(0).release(pin);
+  });
 }
 
 }  // namespace

@@ -149,6 +149,29 @@ TEST_F(PoolBuffers, AShrinkKeepsDirtyPagesAndGivesMemoryBack) {
   EXPECT_EQ(stats().evictions, evictions);
 }
 
+TEST_F(PoolBuffers, AShrinkKeepsThePagesThatThePolicyWould) {
+  constexpr std::uint32_t kBuffers = 4096, kHot = kBuffers / 8;
+  for (const std::uint32_t cold : {0U, kBuffers - kHot, kBuffers}) {
+    start(kBuffers);
+    PoolClient client = attach_blank();
+    for (std::uint32_t i = 0; i < cold; ++i) {
+      ASSERT_TRUE(client.get(block(i, 8)));
+    }
+    for (std::uint32_t i = 0; i < 50 * kHot; ++i) {
+      client.get_exclusive(block(i % kHot))->modify()[0] = static_cast<std::byte>(i % kHot);
+    }
+    const BufferPool::Stats before = stats();
+    ASSERT_EQ(client.resize(2 * kHot), Status::ok);
+    for (std::uint32_t i = 0; i < kHot; ++i) {
+      ASSERT_EQ(client.get_shared(block(i))->data()[0], static_cast<std::byte>(i));
+    }
+    EXPECT_EQ(stats().reads, before.reads);
+    EXPECT_EQ(stats().used, cold != 0 ? 2 * kHot : kHot);
+    ASSERT_EQ(client.flush(), Status::ok);
+    EXPECT_EQ(stats().writes, before.writes + kHot);
+  }
+}
+
 TEST_F(PoolBuffers, AShrinkStopsAtAPageThatIsPinnedOrCannotBeWritten) {
   start(8);
   PoolClient client = attach_blank();
@@ -156,8 +179,11 @@ TEST_F(PoolBuffers, AShrinkStopsAtAPageThatIsPinnedOrCannotBeWritten) {
   ASSERT_EQ(client.get_range(block(0), pages), Status::ok);
   std::ranges::sort(pages, {}, &Page::buffer);
   const Tag dirty = pages[3].tag(), pinned = pages[5].tag();
+  const Tag lowest[] = {pages[0].tag(), pages[1].tag()};
   pages.clear();
-  set_value(client, dirty, 1);
+  for (const Tag& tag : {dirty, lowest[0], lowest[1]}) {  // So no page can make way for it.
+    set_value(client, tag, 1);
+  }
   blank.on_write = [](const Tag&) { return Status::write_failed; };
   {
     const Page page = *client.get(pinned);

@@ -21,7 +21,7 @@ class PoolInC : public testing::Test {
   }
 
   TempDirectory directory;
-  bufmap_pool_options options{kPageSize, 0, 0, {}};
+  bufmap_pool_options options{kPageSize, 0, 0, 0, {}};
   SharedMemory memory{bufmap_pool_bytes(4, 2, &options)};
   bufmap_storage storage{};
   bufmap_pool_client* client = nullptr;

@@ -60,7 +60,7 @@ class PoolMisuse : public testing::TestWithParam<bool> {
   TempDirectory directory;
   FileStorage files = *FileStorage::open(directory.c_str(), kPageSize);
   bufmap_storage storage = files;
-  bufmap_pool_options options{kPageSize, GetParam() ? 1 : BUFMAP_POOL_NEVER_HOT, 0, {}};
+  bufmap_pool_options options{kPageSize, GetParam() ? 1 : BUFMAP_POOL_NEVER_HOT, 0, 0, {}};
   SharedMemory memory{bufmap_pool_bytes(kBlocks, 4, &options)};
 };
 

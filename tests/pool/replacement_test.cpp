@@ -470,7 +470,7 @@ TEST(Lanes, TheNextVictimsAreKnownAhead) {
   EXPECT_GE(foreseen, kRounds * kMissesInARound * 97 / 100);
 }
 
-TEST(Lanes, ALookAheadCostsWhatItsBudgetAllowsAndSaysWhenItHasSeenAll) {
+TEST(Lanes, ALookAheadCostsWhatItsBudgetAllows) {
   constexpr unsigned kLanes = 128, kBudget = 32;
   BarePool pool(kLanes * 64UL);
   get_all(pool, 0, kLanes * 64);
@@ -481,7 +481,7 @@ TEST(Lanes, ALookAheadCostsWhatItsBudgetAllowsAndSaysWhenItHasSeenAll) {
         lanes.insert(buffer / 64);
         return true;
       };
-      EXPECT_EQ(pool.client().for_each_next_victim(pool, visit, kBudget), call == kLanes / kBudget);
+      EXPECT_EQ(pool.client().for_each_next_victim(pool, visit, kBudget), kBudget);
       EXPECT_EQ(lanes.size(), kBudget);
     }
     get_all(pool, 100'000, kLanes);  // Each lane has a new front.

@@ -49,9 +49,7 @@ void serve(Database& database) {
   }
   const pid_t cleaner = spawn([&] {
     for (Client client = database.attach();;) {
-      if (*client.clean(16) == 0) {
-        rest();
-      }
+      static_cast<void>(*client.clean(16, std::chrono::nanoseconds::max()));
     }
   });
   const pid_t checkpointer = spawn([&] {

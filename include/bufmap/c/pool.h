@@ -31,8 +31,11 @@ typedef struct bufmap_pool_options {
   /** The reads in a row after which a page's readers write no shared memory, or
    * BUFMAP_POOL_NEVER_HOT. The default is 16 + max_clients, up to BUFMAP_POOL_MAX_HOT_AFTER. */
   uint32_t hot_after;
-  uint64_t seed;        /**< Varies the hash. Make it random if others can choose the tags. */
-  uint64_t reserved[4]; /**< Must be zero. */
+  uint64_t seed; /**< Varies the hash. Make it random if others can choose the tags. */
+  /** The size of each page's bufmap_page_host_data(): a multiple of 8, up to
+   * BUFMAP_POOL_MAX_HOST_BYTES. */
+  uint64_t host_bytes;
+  uint64_t reserved[3]; /**< Must be zero. */
 } bufmap_pool_options;
 
 /** An attachment to a pool. One thread uses it at a time, in the process that attached. */
@@ -214,6 +217,16 @@ BUFMAP_API int bufmap_pool_drop(bufmap_pool_client* client, const bufmap_range* 
 /** Drops all but the first `blocks` blocks of the fork that `fork` belongs to. */
 BUFMAP_API int bufmap_pool_truncate(bufmap_pool_client* client, const bufmap_tag* fork,
                                     uint32_t blocks);
+
+/** Removes any range of pages from the pool, dirty or not, and leaves the storage alone. After an
+ * error, such as BUFMAP_E_PAGE_PINNED, the pool still has every page. The client must hold no
+ * content lock. */
+BUFMAP_API int bufmap_pool_forget(bufmap_pool_client* client, const bufmap_range* range);
+
+/** The `host_bytes` that are the host's own beside a pinned page, aligned to 8. They are zeros when
+ * the page enters the pool, stay with it until it leaves, and are never written to storage. Guard
+ * them as the page's contents. NULL if the pool has none, or the page is empty or inherited. */
+BUFMAP_API void* bufmap_page_host_data(const bufmap_pool_client* client, const bufmap_page* page);
 
 /** Takes the content lock of a pinned, unlocked page, shared or exclusive. */
 BUFMAP_API int bufmap_page_lock(bufmap_pool_client* client, bufmap_page* page, int lock);

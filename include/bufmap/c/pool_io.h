@@ -46,16 +46,32 @@ BUFMAP_API int bufmap_page_set_log_position(bufmap_pool_client* client, const bu
                                             uint64_t position);
 
 /** Gives the oldest log position whose change is not yet written, or 0 if there is none. The
- * changes before it are durable once a later flush or checkpoint, of any range, has succeeded. It
- * scans the pool, and the client must hold no content lock. */
+ * changes before it are durable once a later flush or checkpoint, of any range, has succeeded. The
+ * client must hold no content lock. */
 BUFMAP_API int bufmap_pool_oldest_log_position(bufmap_pool_client* client, uint64_t* position);
 
 /** Writes up to `budget` of the dirty pages that are next to be evicted, and sets `*written`, after
  * an error too. It waits for no content lock and does not sync. */
 BUFMAP_API int bufmap_pool_clean(bufmap_pool_client* client, size_t budget, size_t* written);
 
+/** The same, but while there is nothing to write it sleeps, for up to `nanoseconds`. A miss that
+ * meets a dirty victim wakes it. INT64_MAX never passes. */
+BUFMAP_API int bufmap_pool_clean_for(bufmap_pool_client* client, size_t budget, int64_t nanoseconds,
+                                     size_t* written);
+
 /** As bufmap_pool_flush(), for the pages of one range, such as a relation or a single block. */
 BUFMAP_API int bufmap_pool_flush_range(bufmap_pool_client* client, const bufmap_range* range);
+
+/** What is synced after the pages of a range are written. */
+enum {
+  BUFMAP_SYNC_ALL = 0,   /**< The whole storage, as in a flush. */
+  BUFMAP_SYNC_RANGE = 1, /**< Only the range's files, if the storage can tell them apart. */
+  BUFMAP_SYNC_NONE = 2
+};
+
+/** As bufmap_pool_flush_range(), with a BUFMAP_SYNC_... value. */
+BUFMAP_API int bufmap_pool_write_range(bufmap_pool_client* client, const bufmap_range* range,
+                                       int sync);
 
 /** A flush in steps. It is used with its client, by that client's thread, and must not be stepped
  * once that has detached. Between steps it holds nothing that another client needs. */

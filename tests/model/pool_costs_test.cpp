@@ -1,0 +1,240 @@
+// What the pool's upkeep costs, in atomic steps. None may grow with the pool.
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <thread>
+
+#include "observer/observer.hpp"
+#include "pool/instance.hpp"
+#include "support/clients.hpp"
+#include "support/printers.hpp"
+#include "support/shared_memory.hpp"
+
+namespace bufmap::test {
+namespace {
+
+using namespace std::chrono_literals;
+using detail::Instant;
+using detail::PoolClient;
+using detail::SharedPool;
+
+constexpr std::uint32_t kSmall = 2'000, kLarge = 20'000;
+
+constexpr Tag block(std::uint32_t number, std::uint32_t relation = 1) {
+  return {1, 2, relation, 0, number};
+}
+
+// It keeps nothing. The first relation's writes fail while it is full.
+struct BlankDisk {
+  static std::size_t page_size() { return 512; }
+  static Status read(const Tag& /*tag*/, std::span<std::byte> /*page*/) { return Status::ok; }
+  Status write(const Tag& tag, std::span<const std::byte> /*page*/) {
+    ++writes;
+    return is_full && tag.relation == 1 ? Status::no_space : Status::ok;
+  }
+  static Result<std::uint32_t> size(const Tag& /*fork*/) { return 1U << 30; }
+  Status drop(const Range& /*range*/) const { return during_drop(), Status::ok; }
+  static Status sync() { return Status::ok; }
+
+  bool is_full = false;
+  unsigned writes = 0;
+  std::function<void()> during_drop = [] {};
+};
+
+// Its clock moves only in a sleep, which nobody ends early.
+struct Cost : detail::Observer {
+  void before(Step /*step*/, const Access& /*access*/) override { ++steps; }
+  bool is_dead(detail::ProcessId /*process*/, const void* /*shared*/) override {
+    ++system_calls;
+    return false;
+  }
+  Instant now() override { return time += 1ns; }
+  bool futex_wait(const void*, std::uint32_t, Instant deadline, std::uint32_t) override {
+    ++system_calls;
+    time = deadline;
+    return false;
+  }
+
+  unsigned steps = 0, system_calls = 0;
+  Instant time = 1s;
+};
+
+struct Scene {
+  explicit Scene(std::uint32_t buffers) : config{buffers, 8, 512} {}
+
+  void get(const Tag& tag, bool dirties = false) {
+    bufmap_page pin{};
+    ASSERT_EQ(client.get(tag, LockMode::exclusive, pin), Status::ok);
+    if (dirties) {
+      client.set_log_position(pin, tag.block + 1);
+    }
+    client.release(pin);
+  }
+  void get_all(std::uint32_t count, std::uint32_t relation, bool dirties = false) {
+    for (std::uint32_t number = 0; number < count; ++number) {
+      get(block(number, relation), dirties);
+    }
+  }
+  const Cost& measure(const std::function<void()>& work) {
+    Cost& cost = costs.emplace_back();
+    const detail::Observing observing(&cost);
+    work();
+    return cost;
+  }
+
+  BufferPool::Config config;
+  SharedMemory memory{*SharedPool::bytes(config)};
+  SharedPool pool = *SharedPool::create(memory.span(), config);
+  BlankDisk disk;
+  PoolClient client{*PoolClient::attach(pool, make_storage(disk))};
+  std::deque<Cost> costs;
+};
+
+// `unsigned cost(Scene&)` must be at most half as much again in a pool ten times as large.
+void expect_no_growth(const std::function<unsigned(Scene&, std::uint32_t buffers)>& cost) {
+  Scene small(kSmall), large(kLarge);
+  const unsigned usual = cost(small, kSmall);
+  EXPECT_GT(usual, 0U);
+  EXPECT_LE(cost(large, kLarge), usual * 3 / 2);
+}
+
+// Changes a page of a new relation, flushes the fork and drops it.
+const Cost& use_briefly(Scene& scene) {
+  scene.get(block(0), true);
+  return scene.measure([&] {
+    ASSERT_EQ(scene.client.flush(Range::fork(block(0))), Status::ok);
+    ASSERT_EQ(scene.client.drop(Range::relation(block(0))), Status::ok);
+  });
+}
+
+TEST(PoolCosts, ASmallFlushAndDropCostTheSameInAnyPool) {
+  Scene small(100), large(kLarge);
+  EXPECT_GT(use_briefly(small).steps, 0U);
+  EXPECT_EQ(use_briefly(large).steps, small.costs[0].steps);
+}
+
+TEST(PoolCosts, IdleProcessesAddNothingToAFlushOrADrop) {
+  Scene scene(8);
+  const auto measure = [&] {
+    const Cost& brief = use_briefly(scene);
+    const Cost& whole = scene.measure([&] { EXPECT_EQ(scene.client.flush(), Status::ok); });
+    return std::pair(brief.steps + whole.steps, brief.system_calls + whole.system_calls);
+  };
+  measure();  // The first use sets the extent.
+  const auto alone = measure();
+  std::deque<Child> idle;
+  while (idle.size() < 4) {
+    idle.emplace_back([&] {
+      const PoolClient own(*PoolClient::attach(scene.pool, make_storage(scene.disk)));
+      pause();
+    });
+  }
+  while (scene.pool.stats().clients < 5) {
+    std::this_thread::yield();
+  }
+  EXPECT_EQ(measure(), alone);
+}
+
+TEST(PoolCosts, FlushesAndTheOldestPositionFollowTheDirtyPages) {
+  expect_no_growth([](Scene& scene, std::uint32_t buffers) {
+    scene.get_all(buffers / 32, 2, true);  // Few enough to be looked up.
+    scene.get_all(buffers - buffers / 32, 1, true);
+    EXPECT_EQ(scene.client.flush(), Status::ok);
+    EXPECT_EQ(*scene.client.oldest_log_position(), 0U);  // It finds that all are clean again.
+    unsigned steps = 0;
+    for (const std::optional<Range>& range :
+         {std::optional<Range>(), std::optional(Range::relation(block(0, 2)))}) {
+      scene.get(block(40, 2), true);
+      const Cost& cost = scene.measure([&] {
+        EXPECT_EQ(*scene.client.oldest_log_position(), 41U);
+        EXPECT_EQ(scene.client.flush(range), Status::ok);
+      });
+      EXPECT_EQ(scene.pool.stats().dirty, 0U);
+      steps += cost.steps;
+    }
+    return steps;
+  });
+}
+
+TEST(PoolCosts, ASmallRangesFlushIgnoresOtherDirtyPages) {
+  expect_no_growth([](Scene& scene, std::uint32_t buffers) {
+    scene.get_all(50, 2, true);
+    scene.get_all(buffers - 50, 1, true);
+    const Range range = Range::relation(block(0, 2));
+    return scene.measure([&] { EXPECT_EQ(scene.client.flush(range), Status::ok); }).steps;
+  });
+}
+
+TEST(PoolCosts, SteadyWritesAndEvictionsOnlyReadTheDirtySet) {
+  Scene scene(kSmall);
+  scene.get_all(kSmall, 1, true);
+  struct Watcher : detail::Observer {
+    void before(Step step, const Access& access) override {
+      const auto* word = static_cast<const std::byte*>(access.address);
+      (step == Step::load ? reads : writes) += word >= set.data() && word <= &set.back() ? 1U : 0U;
+    }
+    Memory set;
+    unsigned reads = 0, writes = 0;
+  } watcher;
+  watcher.set = scene.memory.span().subspan(
+      SharedPool::plan(scene.config, scene.pool.header->pages_shift).dirty,
+      detail::pool::DirtySet::bytes(kSmall));
+  const detail::Observing observing(&watcher);
+  scene.get_all(kSmall, 2, true);
+  EXPECT_GE(watcher.reads, kSmall);
+  EXPECT_EQ(watcher.writes, 0U);
+}
+
+TEST(PoolCosts, AnIdleCleanerSleeps) {
+  expect_no_growth([](Scene& scene, std::uint32_t buffers) {
+    scene.get_all(buffers - 1, 1);
+    std::size_t written = 0;
+    const auto clean_for_an_hour = [&] {
+      EXPECT_EQ(scene.client.clean(16, written, detail::deadline_after(1h)), Status::ok);
+    };
+    scene.get(block(buffers - 1), true);
+    scene.measure(clean_for_an_hour);
+    EXPECT_EQ(written, 1U);
+    EXPECT_LT(scene.measure(clean_for_an_hour).system_calls, 16U);  // Its naps grow longer.
+    const Cost& cost = scene.measure(clean_for_an_hour);
+    EXPECT_EQ(cost.system_calls, 1U);
+    return cost.steps;
+  });
+}
+
+TEST(PoolCosts, AMissBesideAFullDiskDoesBoundedWork) {
+  for (const bool dirties : {false, true}) {
+    expect_no_growth([&](Scene& scene, std::uint32_t buffers) {
+      constexpr std::uint32_t kMisses = 50;
+      scene.disk.is_full = true;
+      scene.get_all(buffers - 2, 1, true);
+      scene.get_all(2, 3, dirties);
+      scene.get_all(2, 4, dirties);  // Somebody must find those two buffers once.
+      scene.disk.writes = 0;
+      const Cost& cost = scene.measure([&] { scene.get_all(kMisses, 2, dirties); });
+      EXPECT_LE(scene.disk.writes, 2 * kMisses);
+      return cost.steps;
+    });
+  }
+}
+
+TEST(PoolCosts, AMissBesideADropDoesBoundedWorkAndNeverWaits) {
+  expect_no_growth([](Scene& scene, std::uint32_t buffers) {
+    scene.get_all(buffers - 2, 1);
+    scene.get_all(2, 3);
+    scene.disk.during_drop = [&] {
+      // A wait would never end.
+      scene.measure([&] { scene.get_all(2, 4); });
+      scene.measure([&] { scene.get_all(50, 2); });
+    };
+    PoolClient dropper(*PoolClient::attach(scene.pool, make_storage(scene.disk)));
+    EXPECT_EQ(dropper.drop(Range::relation(block(0))), Status::ok);
+    EXPECT_EQ(scene.pool.counters().io_waits, 0U);
+    return scene.costs.back().steps;
+  });
+}
+
+}  // namespace
+}  // namespace bufmap::test
