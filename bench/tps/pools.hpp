@@ -104,7 +104,7 @@ class LockingClient : public detail::pool::Client<Design> {
   }
 
  private:
-  auto& lock_of(const bufmap_page& pin) { return this->session().descriptor(pin.buffer).lock; }
+  auto& lock_of(const bufmap_page& pin) { return this->session().pool.descriptor(pin.buffer).lock; }
 
   bool writes_ = false;
 };

@@ -57,6 +57,11 @@ class BufferPool {
   /// What a flush of a range syncs: the storage, only the range's files, or nothing.
   enum class Sync { all = BUFMAP_SYNC_ALL, range = BUFMAP_SYNC_RANGE, none = BUFMAP_SYNC_NONE };
 
+  struct PendingReads {
+    int count;       ///< How many of a client's reads are in flight.
+    int descriptor;  ///< It polls as readable once one has ended. -1 if the storage has none.
+  };
+
   struct Config {
     std::size_t buffers = 0;         ///< At most Table::kMaxCapacity.
     std::size_t max_clients = 0;     ///< At most Table::kMaxClients.
@@ -279,6 +284,10 @@ class BufferPool::Client {
   /// they are all empty.
   BUFMAP_API Status get_range(const Tag& first, std::span<Page> pages) noexcept;
 
+  /// As bufmap_pool_release_all(), for Pages whose destructors will never run, as after a longjmp.
+  /// Using or destroying one of them afterwards aborts.
+  BUFMAP_API Status release_all() noexcept;
+
   /// Makes this client's misses take turns in `buffers` buffers, or an eighth of the pool if that
   /// is less, so that a bulk scan or load leaves the other pages alone. Zero ends that.
   BUFMAP_API Status set_ring(std::size_t buffers) noexcept;
@@ -289,6 +298,8 @@ class BufferPool::Client {
   /// Starts to read those of `count` blocks from `first` on that are not cached. It is a hint, as
   /// bufmap_pool_prefetch() describes.
   BUFMAP_API Status prefetch(const Tag& first, std::size_t count = 1) noexcept;
+  /// Completes the reads that have ended, and describes the rest, as bufmap_pool_poll_reads().
+  BUFMAP_API Result<PendingReads> poll_reads() noexcept;
   /// Opens an empty stream that is up to `depth` reads ahead. Zero means 16. It needs
   /// <bufmap/read_stream.hpp>.
   BUFMAP_API Result<ReadStream> open_stream(std::uint32_t depth = 0) noexcept;
@@ -320,7 +331,7 @@ class BufferPool::Client {
   /// As bufmap_pool_set_hooks(): every client of the pool needs the same.
   BUFMAP_API Status set_hooks(const PoolHooks& hooks) noexcept;
   /// The oldest log position whose change is not yet written, or 0 if there is none. The changes
-  /// before it are durable once a later flush or checkpoint, of any range, has succeeded. The
+  /// before it are durable once a later flush or checkpoint with Sync::all has succeeded. The
   /// client must hold no content lock.
   BUFMAP_API Result<std::uint64_t> oldest_log_position() noexcept;
 

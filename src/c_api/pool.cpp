@@ -342,6 +342,10 @@ void bufmap_page_release(bufmap_pool_client* client, bufmap_page* page) {
   }
 }
 
+int bufmap_pool_release_all(bufmap_pool_client* client) {
+  return client != nullptr ? to_code(client->core.release_all()) : BUFMAP_E_NULL_ARGUMENT;
+}
+
 int bufmap_pool_resize(bufmap_pool_client* client, size_t buffers) {
   return client != nullptr ? to_code(resize_pool(client->core, buffers)) : BUFMAP_E_NULL_ARGUMENT;
 }
@@ -464,6 +468,15 @@ int bufmap_pool_try_get(bufmap_pool_client* client, const bufmap_tag* tag, bufma
 int bufmap_pool_prefetch(bufmap_pool_client* client, const bufmap_tag* first, size_t count) {
   return client != nullptr && first != nullptr ? to_code(client->core.prefetch(*first, count))
                                                : BUFMAP_E_NULL_ARGUMENT;
+}
+
+int bufmap_pool_poll_reads(bufmap_pool_client* client, int* descriptor) {
+  if (client == nullptr || descriptor == nullptr) {
+    return BUFMAP_E_NULL_ARGUMENT;
+  }
+  const Result<BufferPool::PendingReads> pending = client->core.reads().poll();
+  *descriptor = pending ? pending->descriptor : -1;
+  return pending ? pending->count : to_code(pending.status());
 }
 
 int bufmap_read_stream_open(bufmap_pool_client* client, uint32_t depth,

@@ -76,7 +76,7 @@ Status Cleaner<Design>::step(std::size_t budget, std::size_t& written) noexcept 
   WriteReport report{session_.record.cleaner_writes};
   PageList list;
   const auto visit = [&](BufferId buffer, Word seen) {
-    if ((seen & kDirty) != 0 && !session_.storage.is_temporary(tag_in(buffer))) {
+    if ((seen & (kDirty | kStarving)) == kDirty && !session_.storage.is_temporary(tag_in(buffer))) {
       report.error.note(list.add(tag_in(buffer), buffer));
     }
     return list.size() < budget && !report.error.any();

@@ -107,6 +107,15 @@ class Client {
     }
   }
 
+  Status release_all() noexcept {
+    if (is_inherited()) {
+      return Status::inherited;
+    }
+    pins_.release_all();
+    reads_.complete_all();
+    return Status::ok;
+  }
+
   BUFMAP_INLINE Status view(const Tag& tag, View& view) noexcept {
     return locator().try_view(tag, view) ? Status::ok : views_.look_up(tag, view);
   }

@@ -39,10 +39,14 @@ Status DirtyPages<Design>::walk(Visit visit) noexcept {
   if (status != Status::ok) {
     return status;
   }
-  pool_.dirty.walk(pool_, [&](BufferId buffer) {
+  const auto belongs = [&](BufferId buffer) {
+    const Descriptor& descriptor = pool_.descriptor(buffer);
+    return (descriptor.state() & kUnwritten) != 0 &&
+           !session_.storage.is_temporary(descriptor.key().tag());
+  };
+  pool_.dirty.walk(belongs, [&](BufferId buffer) {
     const ListedPage page{pool_.descriptor(buffer).key().tag(), buffer};
-    status =
-        status == Status::ok && !session_.storage.is_temporary(page.tag) ? visit(page) : status;
+    status = status == Status::ok ? visit(page) : status;
   });
   fence(acquire);  // Pairs with the fence in Descriptor::set_key().
   lock.unlock();

@@ -1,15 +1,15 @@
 // Which buffers may have unwritten changes, so that finding them costs what they number.
 //
 // Each buffer has a bit, and so has each line of those bits. A client that makes a page dirty sets
-// both, unless they are set. Only a walk clears them, as it finds pages clean. So writes and
-// evictions cost nothing here, and between two walks each bit is written once at most.
+// both, unless they are set. Only a walk clears them, as it finds pages clean or temporary. So
+// writes and evictions cost nothing here, and between two walks each bit is written once at most.
 //
 // A marker sets kDirty, fences, and reads the bit. A walker clears the bit, fences, reads the state
 // again, and sets the bit back if need be. The two levels pair in the same way.
 //
 // Invariants
-//   1. A buffer with kDirty or kWriting has both bits, unless the client that dirtied it still has
-//      its content lock, or some client has the lock of the moves.
+//   1. A buffer with kDirty or kWriting has both bits, unless its page is temporary, the client
+//      that dirtied it still has its content lock, or some client has the lock of the moves.
 //   2. A walker has the lock of the moves. So nobody sees a bit that is about to be set back.
 //   3. Recovery adds each dirty buffer before it releases a dead client's locks.
 //
@@ -66,13 +66,14 @@ class DirtySet {
     return count > most;
   }
 
-  // Calls visit(buffer) for each that has kDirty or kWriting throughout, and perhaps for others.
-  template <class Pool, class Visit>
-  void walk(const Pool& pool, Visit visit) const noexcept {
+  // Calls visit(buffer) for each of which `bool belongs(buffer)` holds throughout, and perhaps for
+  // others. That must read the buffer's state before its tag.
+  template <class Belongs, class Visit>
+  void walk(Belongs belongs, Visit visit) const noexcept {
     for_each_line([&](std::size_t line) {
       const std::span words = words_in(line);
       for (std::size_t i = 0; i < words.size(); ++i) {
-        walk_word(pool, words[i], line * kPerLine + i * kPerWord, visit);
+        walk_word(words[i], line * kPerLine + i * kPerWord, belongs, visit);
       }
       const auto is_empty = [&] {
         return std::ranges::all_of(words, [](const Bits& word) { return word.load(seq_cst) == 0; });
@@ -146,21 +147,22 @@ class DirtySet {
             words_for(std::min<std::size_t>(buffers_ - first, kPerLine))};
   }
 
-  template <class Pool, class Visit>
-  void walk_word(const Pool& pool, Bits& word, std::size_t first, Visit& visit) const noexcept {
-    const auto is_unwritten = [&](std::size_t index) {
-      return (pool.descriptor(static_cast<BufferId>(index)).state() & kUnwritten) != 0;
-    };
+  template <class Belongs, class Visit>
+  void walk_word(Bits& word, std::size_t first, Belongs& belongs, Visit& visit) const noexcept {
     std::uint64_t clean = 0;
     for_each_bit(word.load(seq_cst), first, buffers_, [&](std::size_t index) {
-      is_unwritten(index) ? visit(static_cast<BufferId>(index)) : void(clean |= bit(index));
+      if (const auto buffer = static_cast<BufferId>(index); belongs(buffer)) {
+        visit(buffer);
+      } else {
+        clean |= bit(index);
+      }
       return true;
     });
     if (clean != 0) {
       clear(word, clean);
     }
     for_each_bit(clean, first, buffers_, [&](std::size_t index) {
-      if (is_unwritten(index)) {
+      if (belongs(static_cast<BufferId>(index))) {
         set(of_buffers_, index);
       }
       return true;

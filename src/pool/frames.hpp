@@ -35,7 +35,7 @@ class Frames {
 template <class Design>
 BUFMAP_INLINE bool Frames<Design>::try_close(BufferId buffer, Word seen, Word obstacles) noexcept {
   BUFMAP_ASSERT((seen & (kWriter | kWriting | obstacles)) == 0);
-  Descriptor& descriptor = session_.descriptor(buffer);
+  Descriptor& descriptor = session_.pool.descriptor(buffer);
   const bool has_claim = (seen & kClaimed) != 0;
   while (!descriptor.replace(seen, (seen & ~kValid) | kClaimed | session_.self.claimer))
     [[unlikely]] {
@@ -77,7 +77,7 @@ template <class Design>
 BUFMAP_INLINE Status Frames<Design>::try_map(BufferId buffer, const Tag& tag,
                                              std::uint64_t hash) noexcept {
   Session<Design>& session = session_;
-  Descriptor& descriptor = session.descriptor(buffer);
+  Descriptor& descriptor = session.pool.descriptor(buffer);
   const Tag copy = tag;  // It stays in registers across the stores.
   const Key key = Key::load(tag);
   descriptor.set_key(key);

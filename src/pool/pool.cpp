@@ -197,6 +197,8 @@ Result<BufferPool::Page> BufferPool::Client::get_exclusive(const Tag& tag) noexc
   return to_page(core_->get<LockMode::exclusive>(tag, pin), pin);
 }
 
+Status BufferPool::Client::release_all() noexcept { return core_->release_all(); }
+
 Status BufferPool::Client::set_ring(std::size_t buffers) noexcept {
   return core_->set_ring(buffers);
 }
@@ -342,6 +344,10 @@ Result<std::size_t> BufferPool::Checkpoint::step(std::size_t budget) noexcept {
 
 Status BufferPool::Client::prefetch(const Tag& first, std::size_t count) noexcept {
   return core_->prefetch(first, count);
+}
+
+Result<BufferPool::PendingReads> BufferPool::Client::poll_reads() noexcept {
+  return core_->reads().poll();
 }
 
 Result<BufferPool::ReadStream> BufferPool::Client::open_stream(std::uint32_t depth) noexcept {

@@ -53,6 +53,7 @@ class ReadQueue {
 
   bool is_open() const noexcept { return static_cast<bool>(reads_); }
   bool is_full() const noexcept { return used_ == ~std::uint64_t{0}; }
+  int in_flight() const noexcept { return std::popcount(in_flight_); }
 
   // It stays closed, with no error, if the storage has no queue.
   Status open(const UsableExtensions& storage, std::size_t page_size) noexcept {

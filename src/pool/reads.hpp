@@ -55,8 +55,6 @@ class Reads {
                ? Status::inherited
                : queue_.open(session_.storage.extensions(), pool_.config.page_size);
   }
-  // It is readable once a queued read has ended. It is -1 if the storage has none.
-  int descriptor() const noexcept { return queue_.descriptor(session_.storage.extensions()); }
   bool has_queue() const noexcept { return queue_.is_open(); }
 
   // Reserves room in the queue for a read of up to `most` blocks. try_queue() must follow.
@@ -69,6 +67,7 @@ class Reads {
   void complete_ended() noexcept;
   void complete_reads_of(const Tag& tag) noexcept;
   void complete_all() noexcept;
+  Result<BufferPool::PendingReads> poll() noexcept;
 
   void end_read_ahead(BufferId buffer, const Key& key) noexcept;
 
@@ -222,6 +221,18 @@ void Reads<Design>::complete_all() noexcept {
   while (const auto ticket = queue_.any()) {
     complete(*ticket);
   }
+}
+
+// A wait for one read may have taken others off the storage's queue, and then its descriptor no
+// longer shows them. So only those that are left after this can be polled for.
+template <class Design>
+Result<BufferPool::PendingReads> Reads<Design>::poll() noexcept {
+  if (const Status status = open_queue(); status != Status::ok) {
+    return status;
+  }
+  complete_ended();
+  return BufferPool::PendingReads{queue_.in_flight(),
+                                  queue_.descriptor(session_.storage.extensions())};
 }
 
 // For a client that wants the tag which a lookup found at `buffer`, and will look again. If the

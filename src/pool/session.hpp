@@ -62,7 +62,6 @@ class Session {
 
   // In a forked child the pins and locks are still the parent's, so every call checks this.
   BUFMAP_INLINE bool is_inherited() const noexcept { return slot.is_inherited(); }
-  BUFMAP_INLINE auto& descriptor(BufferId buffer) const noexcept { return pool.descriptor(buffer); }
 
   [[gnu::noinline]] BufferId lookup(const Tag& tag) noexcept {
     const Key key = Key::of(tag);

@@ -167,6 +167,22 @@ TEST(PoolCosts, ASmallRangesFlushIgnoresOtherDirtyPages) {
   });
 }
 
+TEST(PoolCosts, OnlyOneFlushLooksAtADirtyTemporaryPage) {
+  expect_no_growth([](Scene& scene, std::uint32_t buffers) {
+    Storage storage = make_storage(scene.disk);
+    StorageExtensions extensions{};
+    extensions.read = storage.read;
+    extensions.write = storage.write;
+    extensions.is_temporary = [](void* /*context*/, const Tag* /*fork*/) { return 1; };
+    EXPECT_EQ(set_extensions(storage, &extensions), Status::ok);
+    PoolClient flusher(*PoolClient::attach(scene.pool, storage));
+    scene.get_all(buffers, 1, true);
+    EXPECT_EQ(flusher.flush(), Status::ok);
+    EXPECT_EQ(scene.disk.writes, 0U);
+    return scene.measure([&] { EXPECT_EQ(flusher.flush(), Status::ok); }).steps;
+  });
+}
+
 TEST(PoolCosts, SteadyWritesAndEvictionsOnlyReadTheDirtySet) {
   Scene scene(kSmall);
   scene.get_all(kSmall, 1, true);

@@ -1,5 +1,7 @@
-// What an engine with files of its own needs: forgetting, lesser syncs, temporary relations, and
-// bytes beside each page.
+// What an engine with files of its own needs: forgetting, lesser syncs, temporary relations, bytes
+// beside each page, and ways into its error paths and its event loop.
+#include <bufmap/c/read_stream.h>
+
 #include "recorded.hpp"
 #include "support/clients.hpp"
 #include "support/queued_storage.hpp"
@@ -170,6 +172,51 @@ TEST_F(PoolHost, ItsBytesStartAsZerosAndStayWithAPageThatMoves) {
   EXPECT_TRUE(start(1).get(block(0))->host_data().empty());
 }
 
+TEST_F(PoolHost, AnErrorPathReleasesAllThatItsClientHolds) {
+  start(64);
+  QueuedStorage queued(storage);
+  PoolClient client = *pool().attach(queued.storage());
+  union Lost {  // As after a longjmp, no destructor runs.
+    Lost() : pages() {}
+    ~Lost() {}
+    Page pages[40];
+  } lost;
+  for (std::uint32_t i = 0; i < 40; ++i) {
+    lost.pages[i] = *client.get_recent(block(i), 0, static_cast<LockMode>(i % 3));
+  }
+  put(lost.pages[2].modify(), block(2), 1);
+  ASSERT_EQ(client.prefetch(block(50)), Status::ok);
+  ASSERT_EQ(client.release_all(), Status::ok);
+  EXPECT_EQ(stats().pins, 0U);
+  ASSERT_EQ(client.flush(), Status::ok);
+  EXPECT_EQ(disk.value(block(2)), 1U);
+  EXPECT_EQ(attach().drop(Range::database(2)), Status::ok);
+}
+
+TEST_F(PoolHost, AnEventLoopGetsTheDescriptorOfTheReadQueue) {
+  EXPECT_EQ(start(64).poll_reads()->descriptor, -1);
+  QueuedStorage queued(storage);
+  Storage polled = queued.storage();
+  StorageExtensions with_descriptor = *polled.extensions;
+  with_descriptor.queue_descriptor = [](void* /*queue*/) { return 42; };
+  ASSERT_EQ(set_extensions(polled, &with_descriptor), Status::ok);
+  PoolClient client = *pool().attach(polled);
+  queued.opening = Status::out_of_memory;
+  EXPECT_EQ(client.poll_reads().status(), Status::out_of_memory);
+  queued.opening = Status::ok;
+  EXPECT_EQ(client.poll_reads()->descriptor, 42);
+
+  for (const std::uint32_t number : {0U, 2U, 4U, 99U}) {  // The last is past the end.
+    ASSERT_EQ(client.prefetch(block(number)), Status::ok);
+  }
+  EXPECT_EQ(client.poll_reads()->count, 4);
+  ASSERT_TRUE(client.get(block(2)));  // Its wait takes the first read off the queue too.
+  EXPECT_EQ(client.poll_reads()->count, 2);
+  queued.ends_unasked = true;
+  EXPECT_EQ(client.poll_reads()->count, 0);
+  EXPECT_EQ(stats().used, 3U);
+}
+
 TEST_F(PoolHost, WorksFromC) {
   bufmap_pool_options options{};
   options.page_size = kPageSize;
@@ -189,6 +236,7 @@ TEST_F(PoolHost, WorksFromC) {
   const bufmap_range range = Range::fork(tag).fields();
   bufmap_page page{};
   std::size_t written = 0;
+  int descriptor = 0;
   EXPECT_EQ(bufmap_page_host_data(client, &page), nullptr);
   ASSERT_EQ(bufmap_pool_get_zeroed(client, &tag, &page), BUFMAP_OK);
   EXPECT_NE(bufmap_page_host_data(client, &page), nullptr);
@@ -196,25 +244,31 @@ TEST_F(PoolHost, WorksFromC) {
   EXPECT_EQ(bufmap_page_host_data(client, nullptr), nullptr);
   Child child([&] {
     EXPECT_EQ(bufmap_page_host_data(client, &page), nullptr);
-    for (const int code : {bufmap_pool_forget(client, &range),
+    for (const int code : {bufmap_pool_forget(client, &range), bufmap_pool_release_all(client),
+                           bufmap_pool_poll_reads(client, &descriptor),
                            bufmap_pool_write_range(client, &range, BUFMAP_SYNC_NONE),
                            bufmap_pool_clean_for(client, 1, INT64_MAX, &written)}) {
       EXPECT_EQ(code, BUFMAP_E_INHERITED);
     }
   });
   EXPECT_TRUE(child.succeeded());
-  bufmap_page_release(client, &page);
+  EXPECT_EQ(bufmap_pool_release_all(client), BUFMAP_OK);
+  EXPECT_EQ(bufmap_pool_poll_reads(client, &descriptor), 0);
+  EXPECT_EQ(descriptor, -1);
   EXPECT_EQ(bufmap_pool_write_range(client, &range, -1), BUFMAP_E_BAD_OPTION);
   EXPECT_EQ(bufmap_pool_write_range(client, &range, BUFMAP_SYNC_RANGE), BUFMAP_OK);
   EXPECT_EQ(disk.take_calls(), (Calls{"write 7:0", "sync 7"}));
   EXPECT_EQ(bufmap_pool_clean_for(client, 1, 1000, &written), BUFMAP_OK);
   EXPECT_EQ(bufmap_pool_forget(client, &range), BUFMAP_OK);
   EXPECT_EQ(BufferPool::open(bytes)->stats().used, 0U);
-  for (const int code : {bufmap_pool_forget(nullptr, &range), bufmap_pool_forget(client, nullptr),
-                         bufmap_pool_write_range(nullptr, &range, BUFMAP_SYNC_NONE),
-                         bufmap_pool_write_range(client, nullptr, BUFMAP_SYNC_NONE),
-                         bufmap_pool_clean_for(nullptr, 1, 0, &written),
-                         bufmap_pool_clean_for(client, 1, 0, nullptr)}) {
+  for (const int code :
+       {bufmap_pool_release_all(nullptr), bufmap_pool_poll_reads(nullptr, &descriptor),
+        bufmap_pool_poll_reads(client, nullptr), bufmap_pool_forget(nullptr, &range),
+        bufmap_pool_forget(client, nullptr),
+        bufmap_pool_write_range(nullptr, &range, BUFMAP_SYNC_NONE),
+        bufmap_pool_write_range(client, nullptr, BUFMAP_SYNC_NONE),
+        bufmap_pool_clean_for(nullptr, 1, 0, &written),
+        bufmap_pool_clean_for(client, 1, 0, nullptr)}) {
     EXPECT_EQ(code, BUFMAP_E_NULL_ARGUMENT);
   }
   bufmap_pool_detach(client);

@@ -265,6 +265,11 @@ BUFMAP_API int bufmap_page_mark_hint(bufmap_pool_client* client, const bufmap_pa
  * child's call on an inherited page leaves the parent's pin alone. */
 BUFMAP_API void bufmap_page_release(bufmap_pool_client* client, bufmap_page* page);
 
+/** Releases every pin and content lock of the client, and waits for its reads in flight, for an
+ * error path that has lost its pages. It must come between two calls, never from a hook or the
+ * storage. A page is left as it is. Its bufmap_page is outdated, and must not be released. */
+BUFMAP_API int bufmap_pool_release_all(bufmap_pool_client* client);
+
 /** Changes how many buffers are in use, from 1 to the number that the pool was created with. A
  * shrink evicts pages and gives their memory back. It stops at one that stays pinned for 200 ms
  * (BUFMAP_E_PAGE_PINNED) or cannot be written, and the statistics then have the size reached. */

@@ -46,8 +46,8 @@ BUFMAP_API int bufmap_page_set_log_position(bufmap_pool_client* client, const bu
                                             uint64_t position);
 
 /** Gives the oldest log position whose change is not yet written, or 0 if there is none. The
- * changes before it are durable once a later flush or checkpoint, of any range, has succeeded. The
- * client must hold no content lock. */
+ * changes before it are durable once a later flush or checkpoint that syncs the whole storage has
+ * succeeded. The client must hold no content lock. */
 BUFMAP_API int bufmap_pool_oldest_log_position(bufmap_pool_client* client, uint64_t* position);
 
 /** Writes up to `budget` of the dirty pages that are next to be evicted, and sets `*written`, after

@@ -33,6 +33,11 @@ BUFMAP_API int bufmap_pool_try_get(bufmap_pool_client* client, const bufmap_tag*
 BUFMAP_API int bufmap_pool_prefetch(bufmap_pool_client* client, const bufmap_tag* first,
                                     size_t count);
 
+/** For an event loop. Completes this client's reads that have ended, and returns how many are still
+ * in flight. `*descriptor` polls as readable once one of those has ended, or is -1 if the storage
+ * has none. It is the same until the client detaches, and must only be polled. */
+BUFMAP_API int bufmap_pool_poll_reads(bufmap_pool_client* client, int* descriptor);
+
 /** A queue of blocks that are read ahead of their turn. It is used with its client, by that
  * client's thread. Once that has detached, it can only be closed. No other call waits for it. */
 typedef struct bufmap_read_stream bufmap_read_stream;
