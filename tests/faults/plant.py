@@ -1,28 +1,33 @@
 #!/usr/bin/python3
-"""Plants faults in a copy of the source, one at a time, and checks that a test catches each.
+"""Plants faults, each in a program of its own, and checks that a test catches each.
 
-A fault is a [[fault]] table in a .toml file beside this script. It replaces the one occurrence of
-`find` in `file` with `replace`; the program `target` must then fail the GoogleTest filter `test`.
-With `release = true`, `target` is built as the release preset builds it, and `test` is CTest's.
+A fault is a [[fault]] table in a .toml file beside this script, whose name is its component's. It
+replaces the one occurrence of `find` in `file` with `replace`; the program `target` must then fail
+the GoogleTest filter `test`. With `release = true`, `target` is built as the release preset builds
+it, and `test` is CTest's.
+
+By default the commit's hash chooses one fault of each component.
 """
 
 import argparse
+import concurrent.futures
+import contextlib
 import dataclasses
+import functools
+import json
 import os
+import random
 import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import tomllib
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-COPY = ROOT / "build/faults/source"
-BUILD = ROOT / "build/faults/build"
-RELEASE_BUILD = ROOT / "build/faults/release"
-COPIED = ("CMakeLists.txt", "CMakePresets.json", "LICENSE", "README.md", "bench", "cmake", "docs",
-          "include", "src", "tests")
+from builds import ROOT, Build, BuildError, run
+
 SOUND_SECONDS = 600  # The most that a test may take with no fault planted.
 
 
@@ -35,11 +40,22 @@ class Fault:
     replace: str
     target: str
     test: str
-    quick: bool = False
     release: bool = False
 
     def __str__(self) -> str:
         return f"{self.component}: {self.name}"
+
+    @property
+    def preset(self) -> str:
+        return "release" if self.release else "faults"
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    failed: str | None  # The test that failed or hung.
+    output: str
+    seconds: float
+    hung: bool
 
 
 def read_faults() -> list[Fault]:
@@ -60,136 +76,130 @@ def is_stale(fault: Fault) -> bool:
     return count != 1
 
 
-def copy_source() -> None:
-    """Writes only the files that differ, so that the next build is incremental."""
-    wanted = {path.relative_to(ROOT) for top in COPIED
-              for path in (ROOT / top, *(ROOT / top).glob("**/*")) if path.is_file()}
-    for path in list(COPY.glob("**/*")):
-        if path.is_file() and path.relative_to(COPY) not in wanted:
-            path.unlink()
-    for name in wanted:
-        content = (ROOT / name).read_bytes()
-        if not (COPY / name).exists() or (COPY / name).read_bytes() != content:
-            (COPY / name).parent.mkdir(parents=True, exist_ok=True)
-            (COPY / name).write_bytes(content)
+def one_of_each(faults: list[Fault], seed: str) -> list[Fault]:
+    return [random.Random(seed + component).choice([f for f in faults if f.component == component])
+            for component in sorted({fault.component for fault in faults})]
 
 
-def cmake(*arguments: str | Path) -> bool:
-    done = subprocess.run(["cmake", *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-                          text=True, check=False)
-    if done.returncode != 0:
-        print(done.stdout, flush=True)
-    return done.returncode == 0
+def commit() -> str:
+    """Outside a repository it is empty, which is a seed too."""
+    return subprocess.run("git rev-parse --verify --quiet HEAD", shell=True, cwd=ROOT,
+                          capture_output=True, text=True, check=False).stdout.strip()
 
 
-def configure(targets: set[str]) -> bool:
-    bench = "ON" if "coherence_test" in targets else "OFF"  # Its model is a benchmark's.
-    return cmake("-S", COPY, "-B", BUILD, "-G", "Ninja", "-DBUFMAP_BUILD_TESTS=ON",
-                 f"-DBUFMAP_BUILD_BENCH={bench}", f"-DBUFMAP_BUILD_NUMA={bench}",
-                 "-DCMAKE_C_COMPILER=clang", "-DCMAKE_CXX_COMPILER=clang++",
-                 "-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-w",
-                 "-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0",
-                 f"-DCMAKE_RUNTIME_OUTPUT_DIRECTORY={BUILD / 'bin'}")
+@dataclasses.dataclass(frozen=True)
+class Runner:
+    """Runs the tests of one target, in its sound program or in a faulty one."""
+
+    build: Build
+    target: str
+    through_ctest: bool
+
+    def command(self, program: Path, test: str) -> list[str]:
+        if not self.through_ctest:
+            return [str(program), f"--gtest_filter={test}", "--gtest_fail_fast"]
+        listed = run("ctest", "--show-only=json-v1", "-R", test, cwd=self.build.directory)
+        (found,) = json.loads(listed)["tests"]
+        sound = str(self.build.programs[self.target].path)
+        return [str(program) if word == sound else word for word in found["command"]]
+
+    def run(self, program: Path, test: str, seconds: float) -> Outcome:
+        command, start = self.command(program, test), time.monotonic()
+        # A pipe would stay open for as long as any child that a failed test has left.
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.build.directory,
+                                       process_group=0)
+            try:
+                status = process.wait(seconds)
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            log.seek(0)
+            output = log.read()
+        if not self.through_ctest:
+            started = re.findall(r"^\[ RUN +\] (\S+)", output, re.MULTILINE)
+            if not started or (status == 0 and "[       OK ]" not in output):
+                raise BuildError(f"{self.target} ran no test that matches {test}:\n{output}")
+            test = started[-1]
+        return Outcome(None if status == 0 else test, output, time.monotonic() - start,
+                       status is None)
+
+    @functools.cache
+    def sound_seconds(self, test: str) -> float:
+        outcome = self.run(self.build.programs[self.target].path, test, SOUND_SECONDS)
+        if outcome.failed:
+            raise BuildError(f"with no fault planted, {outcome.failed} fails:\n{outcome.output}")
+        return outcome.seconds
+
+    def failure(self, program: Path, test: str) -> str | None:
+        """Says how a faulty program fails a test that the sound one passes, if it does."""
+        limit = 20.0
+        outcome = self.run(program, test, limit)
+        if outcome.hung:  # Neither a long test nor a busy machine may pass for a hang.
+            patience = 10 * self.sound_seconds(test)
+            if patience > limit:
+                outcome = self.run(program, test, patience)
+        if not outcome.failed:
+            return None
+        if outcome.hung:
+            return f"{outcome.failed} hangs"
+        self.sound_seconds(outcome.failed)
+        cause = (re.search(r"The model checker found: (?!a crash)(.*)", outcome.output)
+                 or re.search(r"^(?:bufmap|budgets): (.*)", outcome.output, re.MULTILINE))
+        return f"{outcome.failed} ({cause[1]})" if cause else outcome.failed
 
 
-def configure_release() -> bool:
-    return cmake("-S", COPY, "-B", RELEASE_BUILD, "--preset", "release", "-DBUFMAP_BUILD_BENCH=OFF")
-
-
-def build(*faults: Fault) -> bool:
-    return all(cmake("--build", RELEASE_BUILD if release else BUILD, "--target",
-                     *{fault.target for fault in faults if fault.release == release})
-               for release in {fault.release for fault in faults})
-
-
-def run_test(fault: Fault, seconds: float) -> str | None:
-    """Returns how the test failed, or None if it passed."""
-    if fault.release:
-        return run_ctest(fault.test, seconds)
-    return run_gtest(fault.target, fault.test, seconds)
-
-
-def run_ctest(test: str, seconds: float) -> str | None:
-    done = subprocess.run(["ctest", "--test-dir", RELEASE_BUILD, "--output-on-failure", "--timeout",
-                           str(seconds), "--no-tests=error", "-R", test],
-                          capture_output=True, text=True, check=False)
-    cause = re.search(r"^budgets: (.*)", done.stdout, re.MULTILINE)
-    return None if done.returncode == 0 else f"{test} ({cause[1]})" if cause else test
-
-
-def run_gtest(target: str, test: str, seconds: float) -> str | None:
-    command = [str(BUILD / "bin" / target), f"--gtest_filter={test}", "--gtest_fail_fast"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
-                          errors="replace", cwd=BUILD, process_group=0) as process:
-        try:
-            output = process.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            return f"{test} hangs"
-    started = re.findall(r"^\[ RUN +\] (\S+)", output, re.MULTILINE)
-    if not started or (process.returncode == 0 and "[       OK ]" not in output):
-        sys.exit(f"{target} ran no test that matches {test}:\n{output}")
-    if process.returncode == 0:
-        return None
-    cause = (re.search(r"The model checker found: (?!a crash)(.*)", output)
-             or re.search(r"^bufmap: (.*)", output, re.MULTILINE))
-    return f"{started[-1]} ({cause[1]})" if cause else str(started[-1])
-
-
-def is_caught(fault: Fault, sound_seconds: float) -> bool:
-    start = time.monotonic()
-    original = (COPY / fault.file).read_text()
+def is_caught(fault: Fault, build: Build) -> bool:
+    start, failure = time.monotonic(), None
+    text = (ROOT / fault.file).read_text().replace(fault.find, fault.replace)
     try:
-        (COPY / fault.file).write_text(original.replace(fault.find, fault.replace))
-        if not build(fault):
-            print(f"BROKEN  {fault}: it does not compile", flush=True)
-            return False
-        # A busy machine must not pass for a hang.
-        failure = run_test(fault, 60 + 10 * sound_seconds)
-    finally:
-        (COPY / fault.file).write_text(original)
-    verdict = f"caught  {fault}: {failure}" if failure else f"MISSED  {fault}: {fault.test} passes"
-    print(f"{verdict} [{time.monotonic() - start:.0f} s]", flush=True)
+        with tempfile.TemporaryDirectory(prefix="fault-", dir=build.directory) as scratch:
+            program = build.build_changed(fault.target, fault.file, text, Path(scratch))
+            failure = Runner(build, fault.target, fault.release).failure(program, fault.test)
+        verdict = (f"caught  {fault}: {failure}" if failure
+                   else f"MISSED  {fault}: {fault.test} passes")
+    except BuildError as error:
+        verdict = f"BROKEN  {fault}: {error}"
+    print(f"{verdict} [{time.monotonic() - start:.0f} s]\n", end="", flush=True)
     return failure is not None
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev test faults", description=__doc__)
-    parser.add_argument("--all", action="store_true", help="every fault, not only the quick set")
+    parser = argparse.ArgumentParser(prog="./dev test faults", description=__doc__,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--all", action="store_true", help="plant every fault")
+    parser.add_argument("--seed", default=commit(), help="choose by this, in place of the hash")
     parser.add_argument("--list", action="store_true", help="name the faults and plant none")
     parser.add_argument("words", nargs="*", metavar="WORD",
                         help="the faults whose component or name contains one of these")
     options = parser.parse_args()
 
-    known = read_faults()
+    faults = read_faults()
     if options.words:
-        faults = known = [f for f in known if any(word in str(f) for word in options.words)]
-    else:
-        faults = [f for f in known if options.all or f.quick]
+        faults = [f for f in faults if any(word in str(f) for word in options.words)]
     if not faults:
         parser.error("no fault matches")
-    if sum(map(is_stale, known)):
+    if sum(map(is_stale, faults)):
         return 1
+    if not options.words and not options.all:
+        print(f"All {len(faults)} faults fit the source. Choosing by --seed={options.seed}")
+        faults = one_of_each(faults, options.seed)
     if options.list:
         print(*faults, sep="\n")
         return 0
 
-    print(f"Building and testing the unchanged source, then {len(faults)} faults", flush=True)
-    copy_source()
-    if any(fault.release for fault in faults) and not configure_release():
-        return 1
-    if not configure({fault.target for fault in faults}) or not build(*faults):
-        return 1
-    seconds = {}
-    for (target, test), fault in sorted({(f.target, f.test): f for f in faults}.items()):
-        start = time.monotonic()
-        if failure := run_test(fault, SOUND_SECONDS):
-            sys.exit(f"with no fault planted, {target} fails: {failure}")
-        seconds[target, test] = time.monotonic() - start
-
-    # Faults in one file go together, since restoring a file costs a rebuild too.
-    caught = sum(is_caught(fault, seconds[fault.target, fault.test])
-                 for fault in sorted(faults, key=lambda fault: (fault.component, fault.file)))
+    print(f"Building the sound programs, then {len(faults)} faulty ones", flush=True)
+    try:
+        builds = {preset: Build(preset, {f.target for f in faults if f.preset == preset})
+                  for preset in {fault.preset for fault in faults}}
+    except BuildError as error:
+        sys.exit(str(error))
+    jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
+    with concurrent.futures.ThreadPoolExecutor(jobs) as pool:
+        caught = sum(pool.map(lambda fault: is_caught(fault, builds[fault.preset]), faults))
     print(f"{caught} of {len(faults)} planted faults were caught")
     return 0 if caught == len(faults) else 1
 
