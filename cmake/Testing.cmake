@@ -18,6 +18,12 @@ add_library(test_headers OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/tes
 bufmap_own_target(test_headers)
 target_link_libraries(test_headers PRIVATE GTest::gtest Threads::Threads)
 target_precompile_headers(test_headers PRIVATE <gtest/gtest.h> <filesystem> <random> <thread>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # Clang's holds the paths of its checkout, so the compiler cache must not share it. Without times
+  # in it, it comes out the same again, and the cache can serve the programs that use it.
+  set_target_properties(test_headers PROPERTIES CXX_COMPILER_LAUNCHER "")
+  target_compile_options(test_headers PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+endif()
 
 # bufmap_add_test(<target> LABEL <ctest label> SOURCES <file>... [LIBRARIES <target>...] [OBSERVED])
 #

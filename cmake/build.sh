@@ -3,6 +3,8 @@
 
 # CMake puts every compilation through the cache, which may serve several checkouts.
 export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD
+# Otherwise it refuses whatever uses a precompiled header, as every test does.
+export CCACHE_SLOPPINESS=pch_defines,time_macros
 
 say() { printf 'dev: %s\n' "$*" >&2; }
 
