@@ -24,7 +24,7 @@ void replace_if(std::atomic<std::uint64_t>& word, std::uint64_t unset, std::uint
 std::uint64_t file_of(const void* shared) {
   struct stat info {};
   const int descriptor = shared_file_descriptor(shared);
-  return descriptor >= 0 && fstat(descriptor, &info) == 0 ? mix(info.st_dev, info.st_ino) | 1 : 0;
+  return descriptor >= 0 && fstat(descriptor, &info) == 0 ? identity_of(info) : 0;
 }
 
 }  // namespace
@@ -81,7 +81,7 @@ Result<Admission> CacheIdentity::admit() noexcept {
   if (random_ == 0) {
     replace_if(random_, 0, draw_random());
   }
-  return Admission{random_, mix(random_, file_) | 1, boot_of(this), segment != nullptr};
+  return Admission{random_, mix(random_, file_) | 1, segment != nullptr};
 }
 
 bool CacheIdentity::has_moved() const noexcept {

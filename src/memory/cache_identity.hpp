@@ -20,7 +20,6 @@ std::uint32_t boot_of(const void* shared) noexcept;
 struct Admission {
   std::uint64_t id;      // The same for a copy of the structure.
   std::uint64_t number;  // Not zero, and no other structure's, not even a copy's.
-  std::uint32_t boot = 0;
   bool in_recorded_segment = false;
 };
 

@@ -157,8 +157,11 @@ Mapping::~Mapping() {
 }
 
 std::size_t transparent_huge_page_bytes() {
-  return std::max(procfs::number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(0),
-                  page_bytes());
+  static constinit std::atomic<std::size_t> known{0};  // It is fixed at boot.
+  if (known == 0) {
+    known = procfs::number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(0);
+  }
+  return std::max(known.load(), page_bytes());
 }
 
 bool allows_transparent_huge_pages() {

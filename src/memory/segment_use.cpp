@@ -1,7 +1,6 @@
 #include "memory/segment_use.hpp"
 
 #include <cstdlib>
-#include <cstring>
 #include <optional>
 #include <span>
 
@@ -24,14 +23,6 @@ Result<std::uint64_t> this_boot() {
   // A passing shortage must not make a sound segment stale.
   const bool passing = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
   return passing ? status_of(errno) : Result<std::uint64_t>(kUnknownBoot);
-}
-
-std::uint64_t hash_of_directory(const char* path) {
-  std::uint64_t hash = 0;
-  for (const char* end = std::strrchr(path, '/'); path != end; ++path) {
-    hash = mix(hash, static_cast<unsigned char>(*path));
-  }
-  return hash | 1;
 }
 
 Status read_record(const File& file, UseRecord& record) {
@@ -71,7 +62,7 @@ Result<Private<SegmentUse>> SegmentUse::begin(const char* path, const File& file
   if (!info || realpath(path, use->path_) == nullptr) {
     return status_of(errno);
   }
-  use->info_ = *info;
+  use->identity_ = identity_of(*info);
   use->timeout_ = timeout;
   const Result<bool> shared = is_in_use(file);
   Status status = shared.ok() && !*shared ? use->record_opening(file) : shared.status();
@@ -92,8 +83,7 @@ Status SegmentUse::record_opening(const File& file) const noexcept {
   if (!boot) {
     return boot.status();
   }
-  UseRecord now{*boot, found.crashes, mix(info_.st_dev, info_.st_ino) | 1,
-                hash_of_directory(path_)};
+  UseRecord now{*boot, found.crashes, identity_, hash_of_directory(path_)};
   const bool vouched = found.boot == now.boot && now.boot != kUnknownBoot && found.file == now.file;
   now.crashes += found.boot != UseRecord::kClosed && !vouched ? 1 : 0;
   // It is written even if it is the same, since the last opener may have died before its sync.
@@ -120,7 +110,7 @@ SegmentUse::~SegmentUse() {
 Status SegmentUse::record_closing() const noexcept {
   const Result<File> file = File::open(path_, O_RDWR | O_NONBLOCK);
   const Result<FileInfo> info = file ? file->info() : file.status();
-  if (!info || !is_same_file(*info, info_)) {
+  if (!info || identity_of(*info) != identity_) {
     return info ? Status::not_found : info.status();
   }
   const auto sync_if_unused = [&] {

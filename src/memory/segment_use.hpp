@@ -57,7 +57,7 @@ class SegmentUse {
 
   Mapping mapping_;
   Timeout timeout_{};
-  FileInfo info_{};
+  std::uint64_t identity_ = 0;
   char path_[PATH_MAX] = {};  // Absolute. A descriptor would be shared with forked children.
 };
 

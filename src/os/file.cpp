@@ -2,7 +2,6 @@
 
 #include <endian.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <sys/syscall.h>
@@ -46,13 +45,12 @@ ssize_t transfer(One one, Many many, int fd, std::span<iovec> parts, std::uint64
 
 int stat_without_times(int at, const char* name, struct stat* info, int flags) noexcept {
 #ifdef STATX_INO
-  constexpr unsigned kWanted = STATX_INO | STATX_NLINK | STATX_SIZE | STATX_BLOCKS;
+  constexpr unsigned kWanted = STATX_INO | STATX_NLINK | STATX_SIZE;
   if (struct statx found{}; syscall(SYS_statx, at, name, flags, kWanted, &found) == 0) {
     info->st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
     info->st_ino = found.stx_ino;
     info->st_nlink = found.stx_nlink;
     info->st_size = static_cast<off_t>(found.stx_size);
-    info->st_blocks = static_cast<blkcnt_t>(found.stx_blocks);
     return 0;
   }
   if (errno != ENOSYS && errno != EPERM) {
@@ -134,7 +132,7 @@ Status File::check_write_back() const noexcept {
   const auto wait = [&] {
     return file_calls.sync_file_range(fd_, off_t{1} << 62, 1, SYNC_FILE_RANGE_WAIT_BEFORE);
   };
-  if (is_on_overlayfs()) {
+  if (system() == OVERLAYFS_SUPER_MAGIC) {
     return sync();
   }
   if (uninterrupted(wait) == 0) {
@@ -196,9 +194,10 @@ Status File::admit_owner_of(const File& other) const noexcept {
              : status_of(errno == EOPNOTSUPP ? EPERM : errno);
 }
 
-bool File::is_on_overlayfs() const noexcept {
-  struct statfs system {};
-  return fstatfs(fd_, &system) != 0 || system.f_type == OVERLAYFS_SUPER_MAGIC;
+std::uint32_t File::system() const noexcept {
+  struct statfs found {};
+  return fstatfs(fd_, &found) == 0 ? static_cast<std::uint32_t>(found.f_type)
+                                   : OVERLAYFS_SUPER_MAGIC;
 }
 
 Result<FileInfo> File::info(const char* name) const noexcept {
@@ -210,9 +209,10 @@ Result<FileInfo> File::info(const char* name) const noexcept {
   return info;
 }
 
+// No transfer uses the descriptor's position, and moving it is the cheapest way to ask.
 Result<std::uint64_t> File::size() const noexcept {
-  const Result<FileInfo> found = info();
-  return found ? Result<std::uint64_t>(static_cast<std::uint64_t>(found->st_size)) : found.status();
+  const off_t end = lseek(fd_, 0, SEEK_END);
+  return end >= 0 ? Result<std::uint64_t>(static_cast<std::uint64_t>(end)) : status_of(errno);
 }
 
 }  // namespace bufmap::detail

@@ -8,6 +8,7 @@
 #include <bufmap/status.hpp>
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/types.h>
 #include <sys/uio.h>
@@ -19,6 +20,8 @@
 #include <cstdio>
 #include <span>
 #include <utility>
+
+#include "os/mix.hpp"
 
 namespace bufmap::detail {
 
@@ -55,6 +58,11 @@ inline bool is_same_file(const FileInfo& one, const FileInfo& other) noexcept {
   return one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
+// An odd hash of the device and the inode.
+inline std::uint64_t identity_of(const FileInfo& file) noexcept {
+  return mix(file.st_dev, file.st_ino) | 1;
+}
+
 class File {
  public:
   // These take the flags of open(2). The descriptor is above 2 and is closed on exec, and a new
@@ -73,6 +81,8 @@ class File {
 
   bool is_open() const noexcept { return fd_ >= 0; }
   int fd() const noexcept { return fd_; }
+  // It is closed after a failure.
+  File duplicate() const noexcept { return File(fcntl(fd_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)); }
   // The caller takes over the descriptor.
   int release() noexcept { return std::exchange(fd_, -1); }
 
@@ -103,7 +113,8 @@ class File {
   void prefer_writes_in_place() const noexcept;
   // Lets the owner of `other` use this new file. Fails with permission if there is no way to.
   Status admit_owner_of(const File& other) const noexcept;
-  bool is_on_overlayfs() const noexcept;
+  // Its file system's magic number. One that cannot be told counts as overlayfs.
+  std::uint32_t system() const noexcept;
   // The identity, links and size of the file itself, or of the entry `name` of a directory.
   Result<FileInfo> info(const char* name = "") const noexcept;
   Result<std::uint64_t> size() const noexcept;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <bufmap/detail/os/deadline.hpp>
-#include <bufmap/detail/os/origin.hpp>
 
 #include <utility>
 
@@ -28,32 +27,9 @@ class FileLock {
 
 // Marks the file as in use until its description has gone, with every duplicate and mapping of it
 // in this process and its children. The mark is a read lock on one byte, and never waits.
-Status mark_in_use(const File& file, off_t byte = 0) noexcept;
-void unmark(const File& file, off_t byte = 0) noexcept;
+Status mark_in_use(const File& file, std::uint64_t byte = 0) noexcept;
+void unmark(const File& file, std::uint64_t byte = 0) noexcept;
 // Whether another description has that mark.
-Result<bool> is_in_use(const File& file, off_t byte = 0) noexcept;
-
-// The same mark, for one process alone. Only a mapping keeps its description, and fork() does not
-// copy that mapping, so a child that outlives the process does not prolong it.
-class ProcessMark {
- public:
-  // `own` is a description of a regular file that nobody else shares.
-  static Result<ProcessMark> make(File own) noexcept;
-
-  ProcessMark(ProcessMark&& other) noexcept
-      : anchor_(std::exchange(other.anchor_, nullptr)),
-        file_(std::move(other.file_)),
-        origin_(other.origin_) {}
-  ~ProcessMark();
-
-  bool is_inherited() const noexcept { return origin_.is_inherited(); }
-
- private:
-  ProcessMark(void* anchor, File file) noexcept : anchor_(anchor), file_(std::move(file)) {}
-
-  void* anchor_;
-  File file_;  // Open only where a mapping does not keep a lock.
-  Origin origin_;
-};
+Result<bool> is_in_use(const File& file, std::uint64_t byte = 0) noexcept;
 
 }  // namespace bufmap::detail

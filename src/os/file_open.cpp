@@ -2,7 +2,7 @@
 //
 // A daemon may have closed descriptors 0 to 2 and still print a warning, which would land in
 // whichever file took their place. Moving the file afterwards leaves a window for another thread's
-// warning, so the closed descriptors are filled with placeholders while the file is opened.
+// warning, so the closed descriptors are filled with placeholders while a writable file is opened.
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
@@ -29,8 +29,7 @@ constinit std::atomic<std::uint64_t> placeholder_lock{0};
 bool standard_streams_are_open() {
   pollfd streams[kStandardStreams] = {{0, 0, 0}, {1, 0, 0}, {2, 0, 0}};
   const auto is_closed = [](const pollfd& stream) { return (stream.revents & POLLNVAL) != 0; };
-  return poll(streams, kStandardStreams, 0) >= 0 && std::ranges::none_of(streams, is_closed) &&
-         !placeholders_used.load();
+  return poll(streams, kStandardStreams, 0) >= 0 && std::ranges::none_of(streams, is_closed);
 }
 
 template <class Open>
@@ -50,11 +49,13 @@ int open_behind_placeholders(Open open_file) {
 }
 
 template <class Open>
-Result<File> open_above_streams(Open open_file) {
-  File file(standard_streams_are_open() ? uninterrupted(open_file)
-                                        : open_behind_placeholders(open_file));
-  if (file.is_open() && file.fd() < kStandardStreams) {  // The host closed it a moment ago.
-    file = File(fcntl(file.fd(), F_DUPFD_CLOEXEC, kStandardStreams));
+Result<File> open_above_streams(int flags, Open open_file) {
+  const bool is_safe =
+      ((flags & O_ACCMODE) == O_RDONLY || standard_streams_are_open()) && !placeholders_used;
+  File file(is_safe ? uninterrupted(open_file) : open_behind_placeholders(open_file));
+  if (file.is_open() && file.fd() < kStandardStreams) {
+    placeholders_used = true;
+    file = file.duplicate();
   }
   return file.is_open() ? Result<File>(std::move(file)) : status_of(errno);
 }
@@ -63,11 +64,11 @@ Result<File> open_above_streams(Open open_file) {
 
 Result<File> File::open(const char* path, int flags, int directory) noexcept {
   return open_above_streams(
-      [&] { return file_calls.openat(directory, path, flags | O_CLOEXEC, kNewFileMode); });
+      flags, [&] { return file_calls.openat(directory, path, flags | O_CLOEXEC, kNewFileMode); });
 }
 
 Result<File> File::open_shared_memory(const char* name, int flags) noexcept {
-  return open_above_streams([&] { return shm_open(name, flags | O_CLOEXEC, kNewFileMode); });
+  return open_above_streams(flags, [&] { return shm_open(name, flags | O_CLOEXEC, kNewFileMode); });
 }
 
 }  // namespace bufmap::detail

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 namespace bufmap::detail {
 
@@ -13,6 +14,15 @@ constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t word) noexcept {
   hash = (hash ^ hash >> 32 ^ word) * kGolden;
   hash = (hash ^ hash >> 29) * kGolden;
   return hash ^ hash >> 32;
+}
+
+// Of all before the path's last slash. It is odd.
+inline std::uint64_t hash_of_directory(const char* path) noexcept {
+  std::uint64_t hash = 0;
+  for (const char* end = std::strrchr(path, '/'); end != nullptr && path != end; ++path) {
+    hash = mix(hash, static_cast<unsigned char>(*path));
+  }
+  return hash | 1;
 }
 
 }  // namespace bufmap::detail

@@ -174,11 +174,13 @@ Status Extender<Design>::map_new_block(BufferId buffer, const Tag& tag) noexcept
       return Status::ok;
     }
     descriptor.end_claim(kExclusion, 0);
-    // A rival is reading past the end of the fork, and will fail. If it has a page, the storage has
-    // changed behind the pool's back.
+    // A rival is reading past the end of the fork, and will fail. The barrier makes its next try
+    // wait for us. If it has a page, the storage has changed behind the pool's back.
     Word seen = 0;
+    const Status barred =
+        mapped == kLookAgain ? RangeLocks(session_).bar(Range::blocks(tag)) : mapped;
     const Result<BufferId> rival =
-        mapped == kLookAgain ? finder_.await_idle_page(tag, seen) : mapped;
+        barred == Status::ok ? finder_.await_idle_page(tag, seen) : barred;
     if (!rival || *rival != BUFMAP_NONE) {
       return rival ? Status::corrupt : rival.status();
     }

@@ -8,7 +8,8 @@
 // A granted drop also bars its pages from being loaded. A loader maps its page, fences, and checks
 // the barrier. The dropper raises the barrier, fences, and looks for pages. So the loader backs
 // off, or the dropper finds the page. One word has a bit for each barred relation's hash, so that
-// other loaders seldom take the mutex.
+// other loaders seldom take the mutex. An extension bars its new blocks in the same way, but only
+// once a loader has got in its way.
 #pragma once
 
 #include <bufmap/detail/os/fatal.hpp>
@@ -41,11 +42,14 @@ class RangeLocks {
     if (request(self_).state != State::idle) {
       return Status::client_died;  // A dead client's hold on the mutex left it in the queue.
     }
-    Status status = enqueue(range);
-    if (status != Status::ok) {
-      return status;
+    const Result<bool> is_first = enqueue(range);
+    if (!is_first.ok()) {
+      return is_first.status();
     }
-    status = await_turn(use);
+    Status status = *is_first ? Status::ok : await_turn();
+    if (status == Status::ok && use == RangeUse::drop) {
+      status = bar(range);
+    }
     if (status == Status::ok) {
       status = work();
     }
@@ -53,9 +57,22 @@ class RangeLocks {
     return status;
   }
 
+  // Under the lock. Until its release, no other client loads a page of `range`, which must share a
+  // fork with no more requests than the locked range does.
+  [[gnu::noinline]] Status bar(const Range& range) noexcept {
+    const Status status = lock_mutex();
+    if (status == Status::ok) {
+      describe(range, State::dropping);
+      update_barrier();
+      queue_.mutex.unlock();
+      fence(seq_cst);  // Pairs with the fence in admit().
+    }
+    return status;
+  }
+
   // For a loader that has mapped `tag`. After kLookAgain, it unmaps that and calls await_drop().
   BUFMAP_INLINE static Status admit(Session<Design>& session, const Tag& tag) noexcept {
-    fence_after_modify();  // The insert was one. Pairs with the fence in await_turn().
+    fence_after_modify();  // The insert was one. Pairs with the fence in bar().
     // Pairs with the release in update_barrier().
     const std::uint64_t bits = session.pool.control->io.ranges.barred.load(acquire);
     return bits == 0 ? Status::ok : admit_beside_drops(session, bits, tag);
@@ -111,35 +128,34 @@ class RangeLocks {
     return *link;
   }
 
-  Status enqueue(const Range& range) noexcept {
-    const Status status = lock_mutex();
-    if (status == Status::ok) {
-      RangeRequest& mine = request(self_);
-      mine.first = range.fields().first;
-      mine.scope = static_cast<std::uint8_t>(range.fields().scope);
-      mine.state = State::queued;
-      mine.next = 0;
-      link_to(0) = self_;
-      queue_.mutex.unlock();
-    }
-    return status;
+  void describe(const Range& range, State state) const noexcept {
+    RangeRequest& mine = request(self_);
+    mine.first = range.fields().first;
+    mine.scope = static_cast<std::uint8_t>(range.fields().scope);
+    mine.state = state;
   }
 
-  Status await_turn(RangeUse use) noexcept {
-    RangeRequest& mine = request(self_);
-    const Status status = await_while([&] {
+  // Returns whether the queue was empty.
+  Result<bool> enqueue(const Range& range) noexcept {
+    if (const Status status = lock_mutex(); status != Status::ok) {
+      return status;
+    }
+    const bool is_first = queue_.head == 0;
+    describe(range, State::queued);
+    request(self_).next = 0;
+    link_to(0) = self_;
+    queue_.mutex.unlock();
+    return is_first;
+  }
+
+  [[gnu::noinline]] Status await_turn() noexcept {
+    return await_while([&] {
       RangeRequest* last = nullptr;
       for (std::uint32_t link = queue_.head; link != self_; link = request(link).next) {
-        last = share_a_fork(request(link), mine) ? &request(link) : last;
-      }
-      if (last == nullptr && use == RangeUse::drop) {
-        mine.state = State::dropping;
-        update_barrier();
+        last = share_a_fork(request(link), request(self_)) ? &request(link) : last;
       }
       return last;
     });
-    fence(seq_cst);  // Pairs with the fence in admit().
-    return status;
   }
 
   void dequeue() noexcept {
@@ -186,7 +202,8 @@ class RangeLocks {
 
   RangeRequest* dropper_of(const Tag& tag) const noexcept {
     for (std::uint32_t link = queue_.head; link != 0; link = request(link).next) {
-      if (request(link).state == State::dropping && request(link).range().contains(tag)) {
+      if (link != self_ && request(link).state == State::dropping &&
+          request(link).range().contains(tag)) {
         return &request(link);
       }
     }

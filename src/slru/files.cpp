@@ -35,13 +35,11 @@ std::uint64_t offset_in_segment(std::uint64_t page, std::size_t page_size) {
 
 Result<SlruFiles> SlruFiles::open(const Slru::Config& config, bool create) noexcept {
   // The kinds differ so that a scratch SLRU can never empty the directory of a durable one.
-  Result<Private<DataDirectory>> directory =
-      DataDirectory::open(config.directory,
-                          {.kind = config.scratch ? "scratch-slru" : "slru",
-                           .page_size = config.page_size,
-                           .names = {nullptr, format_segment_name, parse_segment_name},
-                           .create = create},
-                          /*room=*/0);
+  Result<Private<DataDirectory>> directory = DataDirectory::open(
+      config.directory, {.kind = config.scratch ? "scratch-slru" : "slru",
+                         .page_size = config.page_size,
+                         .names = {nullptr, format_segment_name, parse_segment_name},
+                         .create = create});
   if (!directory) {
     return directory.status();
   }
@@ -83,7 +81,7 @@ Result<File> SlruFiles::write_unsynced(std::span<const Page> pages) const noexce
   if (file.status() == Status::not_found) {
     file = directory_->create_file(name.text, O_RDWR);
   }
-  Status status = file.status() == Status::permission ? Status::read_only : file.status();
+  Status status = as_change(file.status());
   if (file && !scratch_) {
     const Result<std::uint64_t> size = file->size();
     status = size && *size == 0 ? directory_->sync_name(name.text) : size.status();
@@ -100,8 +98,7 @@ Result<File> SlruFiles::write_unsynced(std::span<const Page> pages) const noexce
 Status SlruFiles::remove_before(std::uint64_t segment) const noexcept {
   return change([&] {
     const Status status = directory_->for_each([&](const FileId& id, const char* name) {
-      const Status removed = segment_in(id) < segment ? directory_->remove(name) : Status::ok;
-      return removed == Status::permission ? Status::read_only : removed;
+      return segment_in(id) < segment ? directory_->remove(name) : Status::ok;
     });
     return status == Status::ok && !scratch_ ? directory_->file().sync() : status;
   });

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "os/mix.hpp"
 #include "storage/data_directory.hpp"
 
 namespace bufmap::detail {
@@ -26,7 +25,7 @@ bool is_current(const StateHeader& header, const CacheTie& tie, std::uint64_t nu
 }
 
 // The cache learns of a new token first, so that a death in between leaves it with STATE's.
-Status renew(StateFile& state, CacheTie& tie, bool durably) {
+Status renew(StateLock& state, CacheTie& tie, bool durably) {
   if (!has_token(state.header, tie)) {
     return Status::stale;
   }
@@ -42,7 +41,7 @@ Status renew(StateFile& state, CacheTie& tie, bool durably) {
 
 // A reader excludes nobody, and so a cache that has only had readers may see the files change.
 Status claim_to_read(const DataDirectory& directory, CacheTie& tie, std::uint64_t number) {
-  const Result<StateFile> state = directory.lock();
+  const Result<StateLock> state = directory.lock();
   if (!state && state.status() != Status::not_found) {
     return state.status();
   }
@@ -55,36 +54,49 @@ Status claim_to_read(const DataDirectory& directory, CacheTie& tie, std::uint64_
                                                                             : Status::stale;
 }
 
-// Live clients outrank `is_outdated`, since some containers fake the boot's id.
-Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache, bool is_outdated) {
-  Result<File> own = directory.open_file(StateFile::kName, O_RDONLY);
-  Result<StateFile> state =
-      unless_missing(own.status()) == Status::ok ? directory.lock() : own.status();
-  const Result<FileInfo> home = state && own ? directory.file().info()
-                                : state      ? Status::stale
-                                             : state.status();
-  const Result<bool> shared = home ? is_in_use(state->file()) : home.status();
+// Fails with stale if the cache's memory has outlasted the boot of its unsynced changes.
+Status check_boot(CacheTie& tie, const Admission& cache) {
+  const std::uint32_t boot = boot_of(&tie);
+  if (boot != 0 && tie.boot != 0 && tie.boot != boot) {
+    if (!cache.in_recorded_segment || tie.changes != CacheTie::kSynced) {
+      return Status::stale;
+    }
+    tie.directory = 0;  // Devices may have other numbers now.
+  }
+  tie.boot = boot != 0 ? boot : tie.boot.load();
+  return Status::ok;
+}
+
+// Live clients outrank the boot's id, which some containers fake.
+Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache) {
+  if (directory.hold_again(cache.number, tie.token)) {
+    return Status::ok;
+  }
+  Result<StateLock> state = directory.lock();
+  const Result<bool> shared = state ? is_in_use(state->file()) : state.status();
   if (!shared.ok()) {
     return shared.status();
   }
   StateHeader& header = state->header;
-  if (*shared && header.holder != cache.number) {
-    return Status::in_use;
+  Status status = !*shared                        ? check_boot(tie, cache)
+                  : header.holder != cache.number ? Status::in_use
+                                                  : Status::ok;
+  if (status != Status::ok || (!*shared && (status = state->forget_leases()) != Status::ok)) {
+    return status;
   }
   // Only the cache whose sync has failed can know which pages to write again.
-  state->count_dead(~std::uint64_t{0});
+  state->count_dead(header.syncs);
   const bool needs_repair = header.has_failed != 0 && header.cache != cache.id;
-  if ((is_outdated && !*shared) || !is_current(header, tie, cache.number) ||
-      (needs_repair && tie.token != CacheTie::kNoToken)) {
+  if (!is_current(header, tie, cache.number) || (needs_repair && tie.token != CacheTie::kNoToken)) {
     return Status::stale;
   }
   // A copy of the directory has the same token.
-  const std::uint64_t here = mix(home->st_dev, home->st_ino) | 1;
+  const std::uint64_t here = directory.identity();
   if (std::uint64_t seen = 0; !tie.directory.compare_exchange_strong(seen, here) && seen != here) {
     return Status::stale;
   }
   if (needs_repair) {
-    if (const Status status = directory.sync_all(/*reread=*/true); status != Status::ok) {
+    if (status = directory.sync_all(/*reread=*/true); status != Status::ok) {
       return status;
     }
     header.reported = header.failures;
@@ -96,13 +108,13 @@ Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache, bo
   }
   header.cache = cache.id;
   header.holder = cache.number;
-  if (const Status status = state->commit(); status != Status::ok) {
+  if (status = state->commit(); status != Status::ok) {
     return status;
   }
   tie.token = tie.next_token = header.token;
   tie.is_renewed &= *shared ? 1 : 0;
   tie.has_had_writers = 1;
-  return directory.hold(std::move(*own));
+  return directory.hold(*state);
 }
 
 }  // namespace
@@ -119,22 +131,13 @@ Result<Binding> Binding::make(CacheIdentity& identity, CacheTie& tie,
   if (!cache) {
     return cache.status();
   }
-  const bool has_rebooted = tie.boot != 0 && cache->boot != 0 && tie.boot != cache->boot;
-  const bool is_outdated =
-      has_rebooted && (!cache->in_recorded_segment || tie.changes != CacheTie::kSynced);
-  if (has_rebooted && !is_outdated) {
-    tie.directory = 0;  // Devices may have other numbers now.
-  }
   const bool writes = directory != nullptr && !directory->is_read_only();
-  const Status status = writes                 ? claim(*directory, tie, *cache, is_outdated)
-                        : is_outdated          ? Status::stale
-                        : directory != nullptr ? claim_to_read(*directory, tie, cache->number)
-                                               : Status::ok;
+  Status status = writes ? claim(*directory, tie, *cache) : check_boot(tie, *cache);
+  if (status == Status::ok && directory != nullptr && !writes) {
+    status = claim_to_read(*directory, tie, cache->number);
+  }
   if (status != Status::ok) {
     return status;
-  }
-  if (cache->boot != 0 && !is_outdated) {
-    tie.boot = cache->boot;
   }
   return Binding(tie, writes ? directory : nullptr, cache->number, cache->in_recorded_segment);
 }
@@ -143,7 +146,7 @@ Status Binding::exclude_others(DataDirectory& directory, std::uint64_t number) n
   CacheTie tie{};
   tie.token = CacheTie::kNoToken;
   return directory.is_read_only() ? Status::ok
-                                  : claim(directory, tie, {.id = number, .number = number}, false);
+                                  : claim(directory, tie, {.id = number, .number = number});
 }
 
 // After an error here the token is still valid, or else the cache is stale, which is safe.
@@ -152,9 +155,14 @@ Binding::~Binding() {
   if (directory_ == nullptr || is_inherited() || !directory_->release()) {
     return;
   }
-  Result<StateFile> state = directory_->lock();
-  const Result<bool> shared = state ? is_in_use(state->file()) : state.status();
-  if (shared.ok() && !*shared) {
+  const auto is_alone = [](const File& state) {
+    const Result<bool> shared = is_in_use(state);
+    return shared.ok() && !*shared;
+  };
+  const Result<File> glance = directory_->open_file(DataDirectory::kState, O_RDONLY);
+  Result<StateLock> state = glance && is_alone(*glance) ? directory_->lock() : Status::in_use;
+  if (state && is_alone(state->file())) {
+    static_cast<void>(state->forget_leases());
     tie_->directory = 0;
     if (tie_->is_renewed != 0 && !is_synced()) {
       static_cast<void>(renew(*state, *tie_, /*durably=*/false));
@@ -173,7 +181,7 @@ Status Binding::begin_change() const noexcept {
     }
     return Status::ok;
   }
-  Result<StateFile> state = directory_->lock();
+  Result<StateLock> state = directory_->lock();
   if (!state || tie_->is_renewed != 0) {
     return state.status();
   }
@@ -199,7 +207,7 @@ void Binding::end_sync(std::uint32_t mark) const noexcept {
 
 void Binding::try_to_renew() const noexcept {
   const SavedErrno saved;
-  if (Result<StateFile> state = directory_->lock(Timeout::zero())) {
+  if (Result<StateLock> state = directory_->lock(Timeout::zero())) {
     static_cast<void>(renew(*state, *tie_, /*durably=*/false));
   }
 }

@@ -39,7 +39,7 @@ struct CacheTie {
 
   std::atomic<std::uint64_t> token;
   std::atomic<std::uint64_t> next_token;  // STATE may have it already, if its writer has died.
-  std::atomic<std::uint64_t> directory;   // A hash of its inode, until the last client leaves.
+  std::atomic<std::uint64_t> directory;   // Its identity, until the last client leaves.
   std::atomic<std::uint32_t> boot;        // Zero if it is unknown.
   std::atomic<std::uint32_t> changes;
   std::atomic<std::uint32_t> is_renewed;  // Durably, since the cache last had no client.

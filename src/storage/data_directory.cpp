@@ -1,62 +1,305 @@
 #include "storage/data_directory.hpp"
 
+#include <bufmap/detail/table/hash.hpp>
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "memory/cache_identity.hpp"
 #include "os/process_lock.hpp"
 
 namespace bufmap::detail {
+namespace {
+
+using Kind = StateEntry::Kind;
+
+// The first few places are kept for syncs, which a full disk must not prevent.
+constexpr std::size_t kSyncPlaces = 4;
+
+constexpr std::size_t state_bytes(std::size_t entries) {
+  return sizeof(StateHeader) + entries * sizeof(StateEntry);
+}
+
+// A file that is too short has none.
+Status read_header(const File& file, StateHeader& header) {
+  const Status status = file.read(std::as_writable_bytes(std::span(&header, 1)), 0);
+  header = status == Status::ok ? header : StateHeader{};
+  return status == Status::short_read ? Status::ok : status;
+}
+
+}  // namespace
 
 Result<Private<DataDirectory>> DataDirectory::open(const char* path,
-                                                   const DirectoryOptions& options,
-                                                   std::size_t room) noexcept {
+                                                   const DirectoryOptions& options) noexcept {
   Result<Directory> directory = Directory::open(path, options);
   if (!directory) {
     return directory.status();
   }
-  const Result<ino_t> state =
-      options.read_only ? Status::permission : StateFile::join(*directory, room);
-  if (!state && state.status() != Status::permission) {
-    return state.status();
-  }
-  auto opened = make_private<DataDirectory>(std::move(*directory),
-                                            state ? std::optional(*state) : std::nullopt);
-  return opened ? Result<Private<DataDirectory>>(std::move(opened)) : Status::out_of_memory;
-}
-
-Result<StateFile> DataDirectory::lock(Timeout timeout) const noexcept {
-  const Status missing = state_ ? Status::stale : Status::not_found;
-  Result<StateFile> state = StateFile::open(*this, state_ ? O_RDWR : O_RDONLY);
-  if (state.status() == Status::not_found || (state.status() == Status::permission && !state_)) {
-    return missing;
-  }
-  const Result<FileInfo> info = state ? state->file().info() : state.status();
-  if (const Status status = info ? state->lock(timeout) : info.status(); status != Status::ok) {
+  Private<DataDirectory> opened = make_private<DataDirectory>(std::move(*directory));
+  const Status status = !opened             ? Status::out_of_memory
+                        : options.read_only ? Status::ok
+                                            : opened->join();
+  if (status != Status::ok && as_change(status) != Status::read_only) {
     return status;
   }
-  const bool is_ours =
-      state->header.magic == StateHeader::kMagic && info->st_ino == state_.value_or(info->st_ino);
-  return is_ours ? std::move(state) : missing;
+  return opened;
 }
 
-Status DataDirectory::hold(File own) noexcept {
-  const ProcessLock lock(holds_lock_);
-  if (!mark_ || mark_->is_inherited()) {
-    Result<ProcessMark> mark = ProcessMark::make(std::move(own));
-    if (!mark) {
-      return mark.status();
+// Maps STATE, and marks the directory as in use. Those who have it open would never see a new file,
+// so only one who finds no mark may make it.
+Status DataDirectory::join() noexcept {
+  const Result<FileLock> lock = FileLock::take(file(), options().timeout);
+  const Result<bool> shared = lock ? is_in_use(file()) : lock.status();
+  if (!shared.ok()) {
+    return shared.status();
+  }
+  Result<File> state = open_file(kState, O_RDWR);
+  Status status = *shared ? state.status() : prepare_state(state);
+  const Result<FileInfo> info = status == Status::ok ? state->info() : status;
+  if (!info || std::cmp_less(info->st_size, state_bytes(0))) {
+    return *shared && unless_missing(info.status()) == Status::ok ? Status::in_use : info.status();
+  }
+  const std::size_t bytes = state_bytes(options().lists_files ? StateEntry::kMost : 0);
+  void* const mapped = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, state->fd(), 0);
+  if (mapped == MAP_FAILED) {
+    return Status::out_of_memory;
+  }
+  state_ = Mapping({static_cast<std::byte*>(mapped), bytes});
+  state_identity_ = identity_of(*info);
+  spare = options().lists_files ? std::move(*state) : File();
+  status = header().magic != StateHeader::kMagic ? Status::in_use
+           : !*shared && options().lists_files   ? reset_state()
+                                                 : Status::ok;
+  if (status != Status::ok || (status = mark_in_use(file())) != Status::ok) {
+    state_ = {};
+  }
+  return status;
+}
+
+// Makes the file, or converts a copy's or one of version 1. Another directory's is removed and not
+// emptied, since it may be a hard link.
+Status DataDirectory::prepare_state(Result<File>& state) const noexcept {
+  StateHeader old{}, header{};
+  Status status = state ? read_header(*state, old) : unless_missing(state.status());
+  const Result<FileInfo> home = status == Status::ok ? file().info() : status;
+  if (!home) {
+    return home.status();
+  }
+  const bool is_here = old.directory == home->st_ino;
+  if (is_here && old.magic == StateHeader::kMagic) {
+    // A power failure may have left the file shorter than its header says.
+    const Result<std::uint64_t> size = state->size();
+    const std::size_t bytes = state_bytes(old.entries);
+    return size && *size < bytes ? state->write_zeros(*size, bytes - *size) : size.status();
+  }
+  if (!is_here) {
+    status = remove(kState);
+    if (state = status == Status::ok ? create_file(kState, O_RDWR) : status; !state) {
+      return state.status();
     }
-    mark_.emplace(std::move(*mark));
+    state->prefer_writes_in_place();  // So that a drop can still be recorded on a full Btrfs.
+  }
+  std::memcpy(&header, &old,
+              old.magic == StateHeader::kMagic      ? offsetof(StateHeader, cache)
+              : old.magic == StateHeader::kVersion1 ? offsetof(StateHeader, token)
+                                                    : 0);
+  header.magic = StateHeader::kMagic;
+  header.directory = home->st_ino;
+  header.entries = options().lists_files ? StateEntry::kRoom : 0;
+  status = state->write_zeros(sizeof header, header.entries * sizeof(StateEntry));
+  status = status == Status::ok && !is_here ? file().sync() : status;
+  return status == Status::ok ? state->write(std::as_bytes(std::span(&header, 1)), 0) : status;
+}
+
+// For the first to open the directory.
+Status DataDirectory::reset_state() const noexcept {
+  Result<StateLock> state = lock();
+  if (!state) {
+    return state.status();
+  }
+  StateHeader& header = state->header;
+  const bool is_new = header.round == 0;
+  header.round += is_new ? 1 : 0;
+  header.forks = {4, {0, 1, 2, 3}};  // PostgreSQL's, even if they are copied in behind our back.
+  const Status status = for_each([&](const FileId& id, const char*) {
+    header.forks.add(id.fork);
+    if (is_new) {  // Nobody knows what a copy has left unsynced.
+      header.all_files = header.changed = header.round;
+    }
+    return Status::ok;
+  });
+  return status == Status::ok ? state->forget_leases() : status;
+}
+
+Result<StateLock> DataDirectory::lock(Timeout timeout) const noexcept {
+  const bool reads = is_read_only();
+  const Status missing = reads ? Status::not_found : Status::stale;
+  Result<File> own = open_file(kState, reads ? O_RDONLY : O_RDWR);
+  const Result<FileInfo> info = own ? own->info() : own.status();
+  if (!info) {
+    return info.status() == Status::not_found || (reads && info.status() == Status::permission)
+               ? missing
+               : info.status();
+  }
+  if (!reads &&
+      (identity_of(*info) != state_identity_ || std::cmp_less(info->st_size, state_bytes(0)))) {
+    return missing;
+  }
+  StateLock state(*this, std::move(*own));
+  if (const Status status = state.lock(timeout); status != Status::ok) {
+    return status;
+  }
+  return state.header.magic == StateHeader::kMagic ? Result<StateLock>(std::move(state)) : missing;
+}
+
+std::span<const StateEntry> DataDirectory::lease_places(const FileId& id) const noexcept {
+  constexpr std::size_t kWays = 16, kStarts = StateEntry::kRoom - kSyncPlaces - kWays;
+  return is_read_only()
+             ? std::span<const StateEntry>()
+             : entries(StateEntry::kRoom).subspan(kSyncPlaces + hash(id) % kStarts, kWays);
+}
+
+// A place that is being reused may be read torn, but not twice in the same way.
+std::optional<StateEntry> DataDirectory::lease_on(const FileId& id) const noexcept {
+  for (const StateEntry& place : lease_places(id)) {
+    if (place.kind == Kind::lease && place.id == id) {
+      const StateEntry lease = place;
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      if (place.kind == Kind::lease && place.id == id && place.detail == lease.detail) {
+        return lease;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+// Only a mapping keeps the mark's description, and fork() does not copy that, so a child does not
+// prolong it. On overlayfs a mapping is of the file underneath, and a descriptor has to do.
+Status DataDirectory::hold(const StateLock& state) noexcept {
+  const ProcessLock lock(holds_lock_);
+  if (const File& own = state.file(); !is_held()) {
+    const bool maps = own.system() != OVERLAYFS_SUPER_MAGIC;
+    marked_ = maps ? File() : own.duplicate();
+    if (mark_in_use(own) != Status::ok ||
+        (maps ? (anchor_ = mmap(nullptr, 1, PROT_NONE, MAP_SHARED, own.fd(), 0)) == MAP_FAILED
+              : !marked_.is_open())) {
+      return status_of(errno);
+    }
+    if (maps) {
+      madvise(anchor_, 1, MADV_DONTFORK);  // Without it the mark only lasts longer.
+    }
+    holder_ = {};
     holds_ = 0;
   }
   ++holds_;
   return Status::ok;
 }
 
+bool DataDirectory::hold_again(std::uint64_t holder, std::uint64_t token) noexcept {
+  const ProcessLock lock(holds_lock_);
+  const bool holds = is_held() && header().holder == holder && header().token == token;
+  holds_ += holds ? 1 : 0;
+  return holds;
+}
+
 bool DataDirectory::release() noexcept {
   const ProcessLock lock(holds_lock_);
-  if (mark_ && !mark_->is_inherited() && --holds_ == 0) {
-    mark_.reset();
-    return true;
+  const bool is_last = is_held() && --holds_ == 0;
+  if (is_last && marked_.is_open()) {
+    unmark(std::exchange(marked_, {}));
+  } else if (is_last) {
+    munmap(anchor_, 1);
   }
-  return false;
+  return is_last;
+}
+
+Status StateLock::lock(Timeout timeout) noexcept {
+  Result<FileLock> lock = FileLock::take(file_, timeout);
+  if (!lock) {
+    return lock.status();
+  }
+  lock_.emplace(std::move(*lock));
+  if (directory_->is_read_only()) {
+    return read_header(file_, header);
+  }
+  header = directory_->header();
+  return Status::ok;
+}
+
+Status StateLock::commit() noexcept {
+  const StateHeader& stored = directory_->header();
+  return std::memcmp(&header, &stored, sizeof header) != 0 ? store(stored, header) : Status::ok;
+}
+
+// The list grows before the header counts the new place, so that no death leaves the file short.
+Status StateLock::add(StateEntry entry) noexcept {
+  const std::span places = entry.kind == Kind::lease
+                               ? directory_->lease_places(entry.id)
+                               : entries().subspan(entry.kind == Kind::sync ? 0 : kSyncPlaces);
+  const auto equal = std::ranges::find_if(places, [&](const StateEntry& each) {
+    return each.kind == entry.kind && each.detail == entry.detail &&
+           (entry.kind == Kind::name || each.id == entry.id);
+  });
+  const auto place =
+      equal != places.end() ? equal : std::ranges::find(places, Kind::free, &StateEntry::kind);
+  Status status = Status::ok;
+  if (place == places.end()) {
+    const bool grows = entry.kind != Kind::lease && header.entries < StateEntry::kMost;
+    status = grows ? store(*std::to_address(place), {}) : Status::busy;
+    header.entries += status == Status::ok ? 1 : 0;
+  }
+  if (status != Status::ok || (status = commit()) != Status::ok) {
+    return status;
+  }
+  entry.round = header.round;
+  return equal != places.end() ? store(place->round, entry.round)
+                               : store(*std::to_address(place), entry);
+}
+
+Status StateLock::end_leases() noexcept {
+  ++header.round;
+  Status kept = Status::ok, status = commit();
+  const auto has_its_name = [&](const StateEntry& lease) {
+    const Result<std::uint64_t> named = directory_->identify(lease.id);
+    kept = !named ? named.status() : *named != lease.detail ? Status::stale : kept;
+    return named && *named == lease.detail;
+  };
+  if (status == Status::ok) {
+    status = strike_out(
+        [&](const auto& each) { return each.kind == Kind::lease && has_its_name(each); });
+  }
+  return status == Status::ok ? kept : status;
+}
+
+Status StateLock::forget_leases() noexcept {
+  const auto is_lease = [](const StateEntry& each) { return each.kind == Kind::lease; };
+  Status status = std::ranges::any_of(entries(), is_lease) ? end_leases() : Status::ok;
+  if (status == Status::stale && header.token != 0) {
+    header.token = draw_random();
+    status = commit();
+  }
+  return status == Status::ok || status == Status::stale ? strike_out(is_lease) : status;
+}
+
+void StateLock::count_failure(int cause) noexcept {
+  ++header.failures;
+  header.last_errno = cause;
+  header.has_failed = 1;
+}
+
+// The failure is committed first, so that a second death cannot hide it.
+bool StateLock::count_dead(std::uint64_t last) noexcept {
+  bool any_lives = false;
+  const auto is_dead = [&](const StateEntry& sync) {
+    const Result<bool> lives = is_in_use(file_, sync.detail);
+    any_lives |= !lives.ok() || *lives;
+    return lives.ok() && !*lives && (count_failure(EOWNERDEAD), commit() == Status::ok);
+  };
+  static_cast<void>(strike_out([&](const StateEntry& each) {
+    return each.kind == Kind::sync && each.detail <= last && is_dead(each);
+  }));
+  return any_lives;
 }
 
 }  // namespace bufmap::detail

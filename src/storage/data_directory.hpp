@@ -1,44 +1,148 @@
 // A directory with its STATE, as one pool storage or one client of an SLRU has it open.
+//
+// STATE is read through a mapping, which needs no system call. It is changed only by writes under
+// its flock, so a full disk is an error and no signal. Locks on its bytes say who lives: byte 0 for
+// each process with a client, and its own number for each sync.
 #pragma once
 
+#include <bufmap/detail/memory/mapping.hpp>
+#include <bufmap/detail/os/origin.hpp>
 #include <bufmap/detail/os/private_memory.hpp>
 
 #include <atomic>
 #include <optional>
 
+#include "os/file_lock.hpp"
 #include "storage/state_file.hpp"
 
 namespace bufmap::detail {
 
+class StateLock;
+
 class DataDirectory : public Directory {
  public:
-  // A directory that may not be written opens read-only, and nothing in it is then created. STATE
-  // gets `room` bytes for its list of unsynced files.
-  static Result<Private<DataDirectory>> open(const char* path, const DirectoryOptions& options,
-                                             std::size_t room) noexcept;
+  static constexpr const char* kState = "STATE";
 
-  // For open().
-  DataDirectory(Directory directory, std::optional<ino_t> state) noexcept
-      : Directory(std::move(directory)), state_(state) {}
+  // A directory that may not be written opens read-only, and nothing in it is then created.
+  static Result<Private<DataDirectory>> open(const char* path,
+                                             const DirectoryOptions& options) noexcept;
+  explicit DataDirectory(Directory directory) noexcept : Directory(std::move(directory)) {}
+  ~DataDirectory() {
+    while (is_held()) {
+      release();
+    }
+  }
 
-  bool is_read_only() const noexcept { return !state_; }
+  bool is_read_only() const noexcept { return state_.memory().empty(); }
+  std::uint64_t identity() const noexcept { return state_identity_; }
 
-  // STATE, locked. Fails with stale if it is no longer the file that was opened. A reader takes any
-  // that it can read and understand, and otherwise gets not_found.
-  Result<StateFile> lock(Timeout timeout) const noexcept;
-  Result<StateFile> lock() const noexcept { return lock(options().timeout); }
+  // As they are now, unless the directory is read-only. A value that is changing may be torn.
+  const StateHeader& header() const noexcept {
+    return *reinterpret_cast<const StateHeader*>(state_.memory().data());
+  }
+  std::span<const StateEntry> entries(std::size_t count) const noexcept {
+    return {reinterpret_cast<const StateEntry*>(&header() + 1), count};
+  }
+  // Those where a lease on the file may be.
+  std::span<const StateEntry> lease_places(const FileId& id) const noexcept;
+  std::optional<StateEntry> lease_on(const FileId& id) const noexcept;
+  std::uint64_t round() const noexcept {
+    return is_read_only() ? ~std::uint64_t{0} : __atomic_load_n(&header().round, __ATOMIC_ACQUIRE);
+  }
+
+  // Fails with stale if STATE is no longer the file that was opened. A reader takes any that it can
+  // read and understand, and otherwise gets not_found.
+  Result<StateLock> lock(Timeout timeout) const noexcept;
+  Result<StateLock> lock() const noexcept;
 
   // Marks STATE until release() has been called as often, or this object or its process ends. A
-  // forked child has none of its parent's marks. `own` is a new description of STATE.
-  Status hold(File own) noexcept;
+  // forked child has none of its parent's marks.
+  Status hold(const StateLock& state) noexcept;
+  // The same with no system call, if there is a mark already, for that holder and that token.
+  bool hold_again(std::uint64_t holder, std::uint64_t token) noexcept;
   // Returns whether the mark has gone.
   bool release() noexcept;
 
+  File spare;  // A descriptor that nothing needs, if the directory lists files.
+
  private:
-  std::optional<ino_t> state_;
+  Status join() noexcept;
+  Status prepare_state(Result<File>& file) const noexcept;
+  Status reset_state() const noexcept;
+  bool is_held() const noexcept { return holds_ != 0 && !holder_.is_inherited(); }
+
+  Mapping state_;
+  std::uint64_t state_identity_ = 0;
   std::atomic<std::uint64_t> holds_lock_{0};
-  std::size_t holds_ = 0;  // Meaningless if `mark_` is inherited.
-  std::optional<ProcessMark> mark_;
+  std::size_t holds_ = 0;
+  Origin holder_;
+  void* anchor_ = nullptr;  // The mapping that keeps the mark, or else:
+  File marked_;
 };
+
+// STATE on a description of its own, so that its locks exclude other threads too.
+class StateLock {
+ public:
+  const File& file() const noexcept { return file_; }
+  // Takes the lock and reads the header. Fails with busy once the time is up.
+  Status lock(Timeout timeout) noexcept;
+  void unlock() noexcept { lock_.reset(); }
+  // Writes the header if it has changed.
+  Status commit() noexcept;
+
+  std::span<const StateEntry> entries() const noexcept {
+    return directory_->entries(header.entries);
+  }
+  // Lists the entry for this round, in place of any equal one, and commits. Fails with busy if
+  // there is no place for it.
+  Status add(StateEntry entry) noexcept;
+  // Frees each entry for which `bool is_done(const StateEntry&)`, and commits.
+  template <class Done>
+  Status strike_out(Done is_done) noexcept {
+    constexpr auto kFree = StateEntry::Kind::free;
+    Status status = Status::ok;
+    for (const StateEntry& entry : entries()) {
+      if (status == Status::ok && entry.kind != kFree && is_done(entry)) {
+        status = store(entry.kind, kFree);
+      }
+    }
+    while (header.entries > StateEntry::kRoom && entries().back().kind == kFree) {
+      --header.entries;
+    }
+    return status == Status::ok ? commit() : status;
+  }
+
+  // Begins a round, and ends the leases whose files still have their names. Fails with stale if
+  // another is left.
+  Status end_leases() noexcept;
+  // For when no cache has clients. It ends them all, and where end_leases() fails, every cache
+  // becomes stale.
+  Status forget_leases() noexcept;
+
+  void count_failure(int cause) noexcept;
+  // Counts as failed each sync up to that number whose process has died. Returns whether any lives.
+  bool count_dead(std::uint64_t last) noexcept;
+
+  StateHeader header{};
+
+ private:
+  friend DataDirectory;
+  StateLock(const DataDirectory& directory, File file) noexcept
+      : directory_(&directory), file_(std::move(file)) {}
+
+  // `place` is in the mapping.
+  template <class T>
+  Status store(const T& place, const T& value) const noexcept {
+    const auto offset = reinterpret_cast<std::uintptr_t>(&place) -
+                        reinterpret_cast<std::uintptr_t>(&directory_->header());
+    return file_.write(std::as_bytes(std::span(&value, 1)), offset);
+  }
+
+  const DataDirectory* directory_;
+  File file_;
+  std::optional<FileLock> lock_;
+};
+
+inline Result<StateLock> DataDirectory::lock() const noexcept { return lock(options().timeout); }
 
 }  // namespace bufmap::detail

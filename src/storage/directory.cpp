@@ -118,6 +118,17 @@ Result<FileName> Directory::name_of(const FileId& id) const noexcept {
                                                                       : Status::bad_name;
 }
 
+Result<FileInfo> Directory::info_of(const FileId& id) const noexcept {
+  const Result<FileName> name = name_of(id);
+  return name ? self_.info(name->text) : name.status();
+}
+
+Result<std::uint64_t> Directory::identify(const FileId& id) const noexcept {
+  const Result<FileInfo> info = info_of(id);
+  const Status status = unless_missing(info.status());
+  return status == Status::ok ? Result<std::uint64_t>(info ? identity_of(*info) : 0) : status;
+}
+
 // Nothing for a name that name_of() never gives, so that such a file is left alone.
 std::optional<FileId> Directory::id_of(const char* name) const noexcept {
   FileId id{};
@@ -165,7 +176,7 @@ Status Directory::make_parents(const char* name) const noexcept {
 
 Status Directory::remove(const char* name) const noexcept {
   const int result = uninterrupted([&] { return file_calls.unlinkat(self_.fd(), name, 0); });
-  return result == 0 || errno == ENOENT ? Status::ok : status_of(errno);
+  return as_change(unless_missing(status_of_call(result)));
 }
 
 Status Directory::sync_name(const char* name) const noexcept {

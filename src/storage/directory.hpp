@@ -31,11 +31,16 @@ struct DirectoryOptions {
   bool create = true;          // Make the directory (not its parents) and its marker if need be.
   bool read_only = false;
   Timeout timeout = std::chrono::seconds(10);  // The longest wait for another process.
+  bool lists_files = false;                    // STATE has a list, of what is unsynced or leased.
   int (*is_temporary)(const Tag* fork) = nullptr;
 };
 
 inline Status unless_missing(Status status) noexcept {
   return status == Status::not_found ? Status::ok : status;
+}
+
+inline Status as_change(Status status) noexcept {
+  return status == Status::permission ? Status::read_only : status;
 }
 
 class Directory {
@@ -55,6 +60,9 @@ class Directory {
     return options_.is_temporary != nullptr && options_.is_temporary(&id) != 0;
   }
   Result<FileName> name_of(const FileId& id) const noexcept;
+  Result<FileInfo> info_of(const FileId& id) const noexcept;
+  // The identity of the file that has the name now, or zero if there is none.
+  Result<std::uint64_t> identify(const FileId& id) const noexcept;
   Result<File> open_file(const char* name, int flags) const noexcept;
   // Creates the file and its subdirectories if need be, so that this directory's owner can use
   // them.

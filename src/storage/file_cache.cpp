@@ -5,33 +5,27 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <memory>
+#include <bit>
 
 namespace bufmap::detail {
 namespace {
 
-std::uint32_t fingerprint_of(const FileId& id) {
-  return static_cast<std::uint32_t>(hash(id) >> 32) | 1;
-}
-
-// Half of the process's descriptors are left to the host.
-std::size_t within_descriptor_limit(std::size_t wanted) {
-  rlimit limit{};
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? std::min<rlim_t>(wanted, limit.rlim_cur / 2)
-                                               : wanted;
+std::uint32_t fingerprint_of(std::uint64_t key) {
+  return static_cast<std::uint32_t>(key >> 32) | 1;
 }
 
 }  // namespace
 
-FileCache::FileCache(DataDirectory& directory, const UnsyncedFiles& unsynced,
-                     std::size_t open_files, int flags) noexcept
-    : directory_(directory), unsynced_(unsynced), flags_(flags) {
-  const std::size_t count = within_descriptor_limit(open_files);
-  if (auto* entries = static_cast<Entry*>(allocate_private(count * sizeof(Entry)))) {
-    std::uninitialized_default_construct_n(entries, count);
-    entries_ = {entries, count};
+// Half of the process's descriptors are left to the host.
+FileCache::FileCache(DataDirectory& directory, std::size_t open_files, int flags) noexcept
+    : directory_(directory), flags_(flags), spare_(directory.spare.release()) {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    open_files = std::min<rlim_t>(open_files, limit.rlim_cur / 2);
   }
-  close_idle();  // It takes the spare.
+  if (auto* entries = static_cast<Entry*>(allocate_private(open_files * sizeof(Entry)))) {
+    std::uninitialized_default_construct_n(entries, open_files);
+    entries_ = {entries, open_files};
+  }
   directory.on_shortage([](void* self) { return static_cast<FileCache*>(self)->close_idle(); },
                         this);
 }
@@ -39,123 +33,161 @@ FileCache::FileCache(DataDirectory& directory, const UnsyncedFiles& unsynced,
 FileCache::~FileCache() {
   const SavedErrno saved;
   directory_.on_shortage(nullptr, nullptr);
-  close_idle();
-  const File spare(spare_);
+  static_cast<void>(File(spare_));
+  for (Entry& entry : entries_) {
+    if (try_take(entry)) {  // In a forked child, another thread may have left it half changed.
+      close(entry);
+    }
+  }
   std::destroy(entries_.begin(), entries_.end());
   std::free(entries_.data());
 }
 
-// An empty file's creator may not yet have listed its name a second time, or may have died.
-Result<OpenFile> FileCache::open(const FileId& id, Access access) noexcept {
-  const Result<FileName> name = access != Access::read && directory_.is_read_only()
-                                    ? Status::read_only
-                                    : directory_.name_of(id);
-  Result<OpenFile> use = name ? find_or_open(id, name->text, access) : name.status();
-  const Status status = use && use->size == 0 && access == Access::create
-                            ? unsynced_.record_name(id, name->text)
-                            : Status::ok;
-  return status == Status::ok ? std::move(use) : status;
+auto FileCache::open(const FileId& id, Access access) noexcept -> Result<Use> {
+  const std::uint64_t round = directory_.round(), key = hash(id);
+  Use use;
+  const auto use_if_same = [&, fingerprint = fingerprint_of(key)](Entry& entry) {
+    return entry.fingerprint == fingerprint && (use = try_use(entry)) &&
+           entry.fingerprint == fingerprint && entry.id == id;
+  };
+  if (search(key, 0, use_if_same) != nullptr) {
+    const Status status = !use->writable && access != Access::read ? Status::not_found
+                          : use->leased == round                   ? Status::ok
+                                                                   : check_name(*use, round);
+    if (status != Status::not_found) {
+      return status == Status::ok ? Result<Use>(std::move(use)) : status;
+    }
+    use->discard();
+  }
+  use.reset();
+  return open_anew(id, access, round);
 }
 
-Result<OpenFile> FileCache::find_or_open(const FileId& id, const char* name,
-                                         Access access) noexcept {
-  const std::uint32_t fingerprint = fingerprint_of(id);
-  const auto use_if_same = [&](Entry& entry) {
-    const bool used = entry.fingerprint == fingerprint && try_use(entry);
-    const bool same = used && entry.fingerprint == fingerprint && entry.id == id;
-    if (used && !same) {
-      release(entry);
-    }
-    return same;
-  };
-  if (Entry* entry = search(id, 0, use_if_same)) {
-    const Result<FileInfo> named = directory_.file().info(name);
-    OpenFile cached(*this, *entry, named ? *named : FileInfo{});
-    if (unless_missing(named.status()) != Status::ok) {
-      return named.status();
-    }
-    if (named && named->st_dev == entry->device && named->st_ino == entry->inode &&
-        (entry->writable || access == Access::read)) {
-      return cached;
-    }
-    cached.discard();
+// Fails with not_found if the name is no longer the file's. A lease costs as much as several
+// checks, and nobody waits for one.
+Status FileCache::check_name(Entry& entry, std::uint64_t round) const noexcept {
+  constexpr std::uint64_t kChecksBeforeLease = 4;
+  if (entry.round != round) {
+    entry.checks = entry.reserved = 0;
+    entry.round = round;
   }
+  if (entry.identity == 0) {
+    const Result<FileInfo> own = entry.file.info();
+    if (!own) {
+      return own.status();
+    }
+    entry.identity = identity_of(*own);
+  }
+  const std::uint64_t checks = ++entry.checks;
+  const bool wants_lease =
+      checks >= kChecksBeforeLease && std::has_single_bit(checks) && !directory_.is_read_only();
+  Result<StateLock> state = wants_lease ? directory_.lock(Timeout::zero()) : Status::busy;
+  const Result<std::uint64_t> named = directory_.identify(entry.id);
+  if (!named || *named != entry.identity) {
+    return named ? Status::not_found : named.status();
+  }
+  const std::optional<StateEntry> lease = directory_.lease_on(entry.id);
+  if (lease && lease->detail != *named) {
+    return Status::stale;
+  }
+  if ((lease && lease->round == round) ||
+      (state && state->add({0, *named, entry.id, StateEntry::Kind::lease}) == Status::ok)) {
+    entry.leased = round;
+  }
+  return Status::ok;
+}
 
-  bool writable = !directory_.is_read_only();
-  Result<File> file = directory_.open_file(name, flags_ | (writable ? O_RDWR : O_RDONLY));
-  if (file.status() == Status::not_found && access == Access::create) {
-    const Status status = unsynced_.record_name(id, name);
-    file = status == Status::ok ? directory_.create_file(name, flags_ | O_RDWR) : status;
+// An empty file's creator may not yet have listed its name, or may have died, so each writer that
+// opens one lists it.
+auto FileCache::open_anew(const FileId& id, Access access, std::uint64_t round) noexcept
+    -> Result<Use> {
+  const bool writes = access != Access::read;
+  const Result<FileName> name =
+      writes && directory_.is_read_only() ? Status::read_only : directory_.name_of(id);
+  if (!name) {
+    return name.status();
   }
-  if (file.status() == Status::permission && std::exchange(writable, false)) {
-    file = access == Access::read ? directory_.open_file(name, flags_) : Status::read_only;
+  Result<File> file = directory_.open_file(name->text, flags_ | (writes ? O_RDWR : O_RDONLY));
+  const std::optional<StateEntry> lease = directory_.lease_on(id);
+  if (file.status() == Status::not_found && (lease || access == Access::create)) {
+    file = lease ? Status::stale : directory_.create_file(name->text, flags_ | O_RDWR);
   }
-  const Result<FileInfo> info = file ? file->info() : file.status();
-  if (!info) {
-    return info.status() == Status::system && errno == EINVAL && flags_ != 0 ? Status::no_direct_io
-                                                                             : info.status();
+  if (!file) {
+    const bool is_refused = file.status() == Status::system && errno == EINVAL && flags_ != 0;
+    return is_refused ? Status::no_direct_io : writes ? as_change(file.status()) : file.status();
   }
-  Entry* entry = take_entry(id, access != Access::read);
+  const Result<FileInfo> info = writes || lease ? file->info() : Status::not_found;
+  const std::uint64_t identity = info ? identity_of(*info) : 0;
+  Status status =
+      info && lease && lease->detail != identity ? Status::stale : unless_missing(info.status());
+  if (status == Status::ok && writes && info->st_size == 0) {
+    Result<StateLock> state = directory_.lock();
+    status = state ? list_name(directory_, *state, id, name->text) : state.status();
+  }
+  Entry* const entry = status == Status::ok ? take_entry(id, writes) : nullptr;
   if (entry == nullptr) {
-    return Status::out_of_memory;
+    return status == Status::ok ? Status::out_of_memory : status;
   }
   close(*entry);
   entry->id = id;
   entry->file = std::move(*file);
-  entry->writable = writable;
-  entry->device = info->st_dev;
-  entry->inode = info->st_ino;
-  entry->fingerprint = fingerprint;
+  entry->identity = identity;
+  entry->writable = writes;
+  entry->leased = lease && lease->round == round ? round : 0;
+  entry->round = round;
+  entry->checks = entry->reserved = 0;
+  entry->fingerprint = fingerprint_of(hash(id));
   entry->users -= kChanging - 1;
-  return OpenFile(*this, *entry, *info);
+  return Use(entry, {this});
 }
 
-// The first wanted one of the entries that may hold `id`, starting `skip` after the first of them.
+// The first wanted one of the entries that may hold a file of that hash. It starts at the
+// likeliest, or else `skip` places into them.
 template <class Wanted>
-FileCache::Entry* FileCache::search(const FileId& id, std::size_t skip, Wanted wanted) noexcept {
+FileCache::Entry* FileCache::search(std::uint64_t hash, std::size_t skip, Wanted wanted) noexcept {
   const std::size_t size = entries_.size(), ways = std::min(size, kMaxWays);
-  if (size == 0) {
-    return nullptr;
+  const std::size_t home = (hash & UINT32_MAX) * size >> 32, first = std::min(home, size - ways);
+  const std::span set = entries_.subspan(first, ways);
+  const auto start =
+      set.begin() +
+      static_cast<std::ptrdiff_t>(skip == 0 ? home - first : skip % std::max<std::size_t>(ways, 1));
+  if (const auto found = std::find_if(start, set.end(), wanted); found != set.end()) {
+    return &*found;
   }
-  const std::size_t home = hash(id) % size;
-  for (std::size_t i = 0, way = skip % ways; i < ways; ++i, way = way + 1 < ways ? way + 1 : 0) {
-    Entry& entry = entries_[home + way < size ? home + way : home + way - size];
-    if (wanted(entry)) {
-      return &entry;
-    }
-  }
-  return nullptr;
+  const auto found = std::find_if(set.begin(), start, wanted);
+  return found != start ? &*found : nullptr;
 }
 
 // An empty entry, or one that has not written, or for a writer any idle one. Failing those it makes
 // an entry outside the cache, for one use.
 FileCache::Entry* FileCache::take_entry(const FileId& id, bool may_sync) noexcept {
-  Entry* entry = search(id, 0, [](Entry& each) { return each.fingerprint == 0 && try_take(each); });
-  if (entry == nullptr) {
-    entry = search(id, evictions_++,
-                   [](Entry& each) { return each.writes.round == 0 && try_take(each); });
-  }
-  if (entry == nullptr) {
-    const std::uint64_t durable = may_sync ? ~std::uint64_t{0} : unsynced_.durable_round();
-    entry = search(id, evictions_,
-                   [&](Entry& each) { return each.writes.round <= durable && try_take(each); });
+  const auto take_written_by = [&](std::uint64_t round) {
+    return search(hash(id), evictions_++,
+                  [&](Entry& each) { return each.written <= round && try_take(each); });
+  };
+  Entry* entry =
+      search(hash(id), 0, [](Entry& each) { return each.fingerprint == 0 && try_take(each); });
+  entry = entry != nullptr ? entry : take_written_by(0);
+  if (entry == nullptr && !directory_.is_read_only()) {
+    entry = take_written_by(may_sync ? ~std::uint64_t{0} : directory_.header().durable);
   }
   if (entry == nullptr && (entry = make_private<Entry>().release()) != nullptr) {
+    entry->is_cached = false;
     entry->users = kChanging;
   }
   return entry;
 }
 
-void FileCache::release(Entry& entry) noexcept {
-  if (!has(entry)) {
+void FileCache::Release::operator()(Entry* entry) const noexcept {
+  if (!entry->is_cached) {
     const SavedErrno saved;
-    close(entry);
-    destroy_private(&entry);
-  } else if (--entry.users == 0 && entry.fingerprint == 0 && try_take(entry)) {
-    if (entry.fingerprint == 0) {
-      close(entry);
+    cache->close(*entry);
+    destroy_private(entry);
+  } else if (--entry->users == 0 && entry->fingerprint == 0 && try_take(*entry)) {
+    if (entry->fingerprint == 0) {
+      cache->close(*entry);
     }
-    entry.users -= kChanging;
+    entry->users -= kChanging;
   }
 }
 
@@ -164,19 +196,21 @@ bool FileCache::try_take(Entry& entry) noexcept {
   return entry.users.compare_exchange_strong(none, kChanging);
 }
 
-bool FileCache::try_use(Entry& entry) noexcept {
-  const bool used = (entry.users++ & kChanging) == 0;
-  entry.users -= used ? 0 : 1;
-  return used;
+auto FileCache::try_use(Entry& entry) noexcept -> Use {
+  if ((entry.users++ & kChanging) == 0) {
+    return Use(&entry, {this});
+  }
+  --entry.users;
+  return nullptr;
 }
 
 void FileCache::close(Entry& entry) const noexcept {
   const SavedErrno saved;
   entry.fingerprint = 0;
-  if (entry.writes.round != 0) {
-    unsynced_.sync_to_close(entry.id, entry.file, entry.writes);
+  if (entry.written != 0) {
+    sync_to_close(directory_, entry);
   }
-  entry.writes.round = 0;
+  entry.written = 0;
   entry.file = File();
 }
 
@@ -197,31 +231,16 @@ bool FileCache::close_idle() noexcept {
       entry.users -= kChanging;
     }
   }
-  spare_ = fcntl(directory_.file().fd(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  spare_ = directory_.file().duplicate().release();
   return closed;
-}
-
-// The file is opened after the round has begun, so it is no older than the changes to be synced.
-Status FileCache::sync_entry(UnsyncedFiles::Sync& sync, const UnsyncedEntry& entry) noexcept {
-  if (entry.parent != 0) {
-    const Result<FileName> name = directory_.name_of(entry.id);
-    return name ? sync.note(directory_.sync_name(name->text)) : Status::ok;
-  }
-  const Result<OpenFile> use = open(entry.id, Access::read);
-  if (use.status() == Status::not_found || use.status() == Status::bad_name) {
-    return Status::ok;
-  }
-  return use ? sync.sync(use->file(), use->entry_->writes) : use.status();
 }
 
 template <class Visit>
 Status FileCache::for_each_written(const Range* range, Visit visit) noexcept {
   Status status = Status::ok;
   for (Entry& entry : entries_) {
-    if (status == Status::ok && entry.writes.round != 0 && try_use(entry)) {
-      status = entry.file.is_open() && touches(range, entry.id) ? visit(entry) : status;
-      release(entry);
-    }
+    const Use use = status == Status::ok && entry.written != 0 ? try_use(entry) : nullptr;
+    status = use && entry.file.is_open() && touches(range, entry.id) ? visit(entry) : status;
   }
   return status;
 }
@@ -233,25 +252,40 @@ Status FileCache::start_write_back(const Range* range) noexcept {
   });
 }
 
+// The file is opened after the round has begun, so it is no older than the changes to be synced.
+Status FileCache::sync_entry(Sync& sync, const StateEntry& entry, const Range* range) noexcept {
+  const FileId id = entry.id;
+  if (entry.kind == StateEntry::Kind::name) {
+    const Result<FileName> name = directory_.name_of(id);
+    return name ? sync.note(directory_.sync_name(name->text)) : Status::ok;
+  }
+  const bool is_due = entry.kind == StateEntry::Kind::contents && touches(range, id);
+  const Result<Use> use = is_due ? open(id, Access::read) : Status::not_found;
+  if (use.status() == Status::not_found || use.status() == Status::bad_name) {
+    return Status::ok;
+  }
+  return use ? sync.sync(**use, /*only_ask=*/false) : use.status();
+}
+
 Status FileCache::sync(const Range* range) noexcept {
   if (directory_.is_read_only()) {
-    return unsynced_.check_all_synced();
+    return check_all_synced(directory_);
   }
-  Result<UnsyncedFiles::Sync> sync = UnsyncedFiles::Sync::begin(directory_, /*new_round=*/true);
-  if (!sync) {
-    return sync.status() == Status::busy ? Status::busy : Status::read_failed;
+  Result<Sync> sync = Sync::begin(directory_, Sync::Purpose::flush);
+  if (Status status = sync.status(); !sync) {
+    return status == Status::busy || status == Status::stale ? status : Status::read_failed;
   }
   Status status = Status::ok;
   if (sync->needs_all_files()) {
     range = nullptr;
     status = sync->note(directory_.sync_all(/*reread=*/false));
   }
-  for (const UnsyncedEntry& entry : sync->entries()) {
-    status = status == Status::ok && entry.is_in(range) ? sync_entry(*sync, entry) : status;
+  for (const StateEntry& entry : sync->entries()) {
+    status = status == Status::ok ? sync_entry(*sync, entry, range) : status;
   }
   if (status == Status::ok) {
     status =
-        for_each_written(range, [&](Entry& each) { return sync->ask(each.file, each.writes); });
+        for_each_written(range, [&](Entry& each) { return sync->sync(each, /*only_ask=*/true); });
   }
   return sync->end_flush(status, range);
 }

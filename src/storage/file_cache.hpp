@@ -1,7 +1,15 @@
 // One process's open files in a data directory.
 //
-// Each use asks the kernel whether the descriptor's file still has the name, since another process
-// may have dropped it, or another program replaced it.
+// Another process may drop a file, and another program may replace it. So each use asks the kernel
+// whether the descriptor's file still has the name, unless the file has a lease for this round:
+//
+//   - A file that is used often gets one. It is an entry in STATE, with the file's identity.
+//   - A drop strikes it out and begins a round, so that everybody asks again.
+//   - A flush begins a round too, asks for each leased file, and then ends its lease.
+//
+// A lease on a file that has lost its name means that pages may have come from, or gone to, the old
+// file. It stays until the fork is dropped, and makes every flush and every use of the new file
+// fail.
 //
 // Threads share the cache through a count of users in each entry, and nobody waits for an entry. So
 // fork() is safe at any moment: the child only loses the entries that other threads were using.
@@ -9,28 +17,45 @@
 
 #include <atomic>
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <span>
 
 #include "storage/unsynced_files.hpp"
 
 namespace bufmap::detail {
 
-class OpenFile;
-
 class FileCache {
  public:
   enum class Access { read, write, create };
 
-  // `flags` are added to those of each open. `directory` and `unsynced` must outlive the cache.
-  FileCache(DataDirectory& directory, const UnsyncedFiles& unsynced, std::size_t open_files,
-            int flags) noexcept;
+  struct Entry : DataFile {
+    // For a file that has lost its name. The descriptor is closed when its last use ends.
+    void discard() noexcept { written = fingerprint = 0; }
+
+    bool writable = false;
+    bool is_cached = true;                      // Otherwise it was made for one use.
+    std::atomic<std::uint32_t> users{0};        // With kChanging, the entry is one thread's.
+    std::atomic<std::uint32_t> fingerprint{0};  // Of `id`, or zero if nobody is to find the entry.
+    std::atomic<std::uint64_t> leased{0};       // The round of its lease.
+    // Each time that `round` moves, the others start again from zero.
+    std::atomic<std::uint64_t> round{0}, checks{0};
+    std::atomic<std::uint64_t> reserved{0};  // The file has its space up to there.
+  };
+  struct Release {
+    BUFMAP_API void operator()(Entry* entry) const noexcept;
+    FileCache* cache;
+  };
+  // One use of a file, which stays open meanwhile. Its cache must outlive it.
+  using Use = std::unique_ptr<Entry, Release>;
+
+  // `flags` are added to those of each open. `directory` must outlive the cache.
+  FileCache(DataDirectory& directory, std::size_t open_files, int flags) noexcept;
   FileCache(const FileCache&) = delete;
   FileCache& operator=(const FileCache&) = delete;
   ~FileCache();
 
-  // Fails with not_found, or with read_only for a write.
-  BUFMAP_API Result<OpenFile> open(const FileId& id, Access access) noexcept;
+  // Fails with not_found or stale, or with read_only for a write.
+  BUFMAP_API Result<Use> open(const FileId& id, Access access) noexcept;
   // Makes every finished change durable, whichever process made it. A range, unless it is null,
   // leaves out the contents of other forks.
   BUFMAP_API Status sync(const Range* range) noexcept;
@@ -38,87 +63,28 @@ class FileCache {
   BUFMAP_API Status start_write_back(const Range* range) noexcept;
 
  private:
-  friend OpenFile;
-
-  struct Entry {
-    FileId id{};
-    File file;
-    bool writable = false;
-    dev_t device = 0;
-    ino_t inode = 0;  // While the descriptor is open, no other file can have it.
-    Writes writes;
-    std::atomic<std::uint32_t> users{0};        // With kChanging, the entry is one thread's.
-    std::atomic<std::uint32_t> fingerprint{0};  // Of `id`, or zero if nobody is to find the entry.
-  };
-
   static constexpr std::uint32_t kChanging = std::uint32_t{1} << 31;
   static constexpr std::size_t kMaxWays = 64;
 
   template <class Wanted>
-  Entry* search(const FileId& id, std::size_t skip, Wanted wanted) noexcept;
-  Result<OpenFile> find_or_open(const FileId& id, const char* name, Access access) noexcept;
+  Entry* search(std::uint64_t hash, std::size_t skip, Wanted wanted) noexcept;
+  Use try_use(Entry& entry) noexcept;
+  Result<Use> open_anew(const FileId& id, Access access, std::uint64_t round) noexcept;
+  Status check_name(Entry& entry, std::uint64_t round) const noexcept;
   Entry* take_entry(const FileId& id, bool may_sync) noexcept;
-  BUFMAP_API void release(Entry& entry) noexcept;
-  bool has(const Entry& entry) const noexcept {
-    const std::less before;
-    return !before(&entry, entries_.data()) && before(&entry, entries_.data() + entries_.size());
-  }
-  template <class Visit>
-  Status for_each_written(const Range* range, Visit visit) noexcept;
   static bool try_take(Entry& entry) noexcept;
-  static bool try_use(Entry& entry) noexcept;
   void close(Entry& entry) const noexcept;
   bool close_idle() noexcept;
-  Status sync_entry(UnsyncedFiles::Sync& sync, const UnsyncedEntry& entry) noexcept;
+  template <class Visit>
+  Status for_each_written(const Range* range, Visit visit) noexcept;
+  Status sync_entry(Sync& sync, const StateEntry& entry, const Range* range) noexcept;
 
   DataDirectory& directory_;
-  const UnsyncedFiles& unsynced_;
   int flags_;
   std::span<Entry> entries_;  // Empty if memory is short, and then no file stays open.
   std::atomic<std::size_t> evictions_{0};
   // Closing a written file needs a descriptor for STATE, and this one makes way for it.
-  std::atomic<int> spare_{-1};
-};
-
-// One use of a file, which stays open meanwhile. Its cache must outlive it.
-class OpenFile {
- public:
-  OpenFile(OpenFile&& other) noexcept
-      : size(other.size),
-        allocated(other.allocated),
-        cache_(other.cache_),
-        entry_(std::exchange(other.entry_, nullptr)) {}
-  ~OpenFile() {
-    if (entry_ != nullptr) {
-      cache_->release(*std::exchange(entry_, nullptr));
-    }
-  }
-
-  const File& file() const noexcept { return entry_->file; }
-  // False if the cache had no room for it.
-  bool is_cached() const noexcept { return cache_->has(*entry_); }
-  // Lists the file as unsynced. It comes both before and after a change.
-  Status record() const noexcept {
-    return cache_->unsynced_.record(entry_->id, entry_->file, entry_->writes);
-  }
-  // For a file that has lost its name. The descriptor is closed when its last use ends.
-  void discard() const noexcept {
-    entry_->fingerprint = 0;
-    entry_->writes.round = 0;
-  }
-
-  std::uint64_t size, allocated;  // In bytes, as this use began.
-
- private:
-  friend FileCache;
-  OpenFile(FileCache& cache, FileCache::Entry& entry, const FileInfo& info) noexcept
-      : size(static_cast<std::uint64_t>(info.st_size)),
-        allocated(static_cast<std::uint64_t>(info.st_blocks) * 512),
-        cache_(&cache),
-        entry_(&entry) {}
-
-  FileCache* cache_;
-  FileCache::Entry* entry_;
+  std::atomic<int> spare_;
 };
 
 }  // namespace bufmap::detail

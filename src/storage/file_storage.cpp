@@ -84,26 +84,21 @@ Result<Storage> open_file_storage(const char* path, std::size_t page_size,
   const FileNames usual{nullptr, format_fork_name,
                         has_segments ? parse_fork_name<true> : parse_fork_name<false>};
   Result<Private<DataDirectory>> opened =
-      DataDirectory::open(path,
-                          {.kind = kind,
-                           .page_size = page_size,
-                           .names = given != nullptr ? *given : usual,
-                           .named_by_host = given != nullptr,
-                           .read_only = options.read_only,
-                           .is_temporary = options.is_temporary},
-                          UnsyncedFiles::kRoom);
+      DataDirectory::open(path, {.kind = kind,
+                                 .page_size = page_size,
+                                 .names = given != nullptr ? *given : usual,
+                                 .named_by_host = given != nullptr,
+                                 .read_only = options.read_only,
+                                 .lists_files = true,
+                                 .is_temporary = options.is_temporary});
   Status status = opened.status();
   if (opened && options.direct_io) {
     status = ForkWatch::start() ? (*opened)->check_direct_io() : Status::out_of_memory;
   }
-  Result<File> state = status != Status::ok ? Result<File>(status)
-                       : (*opened)->is_read_only()
-                           ? File()
-                           : (*opened)->open_file(StateFile::kName, O_RDONLY);
-  if (!state) {
-    return state.status();
+  if (status != Status::ok) {
+    return status;
   }
-  auto files = make_private<ForkFiles>(std::move(*opened), std::move(*state), options);
+  auto files = make_private<ForkFiles>(std::move(*opened), options);
   if (!files) {
     return Status::out_of_memory;
   }

@@ -31,8 +31,7 @@ class ForkFiles {
   BUFMAP_API static int bind(void* context, std::uint64_t pool) noexcept;
   BUFMAP_API static void unbind(void* context, std::uint64_t pool) noexcept;
 
-  ForkFiles(Private<DataDirectory> directory, File state,
-            const FileStorageOptions& options) noexcept;
+  ForkFiles(Private<DataDirectory> directory, const FileStorageOptions& options) noexcept;
 
   std::size_t page_size() const noexcept { return page_size_; }
   BUFMAP_API Status read(const Tag& tag, std::span<std::byte> page) noexcept;
@@ -75,11 +74,10 @@ class ForkFiles {
   Status read_run(const Place& place, std::span<const void* const> pages) noexcept;
   Status write_run(const Place& place, std::span<const void* const> pages, bool copy) noexcept;
   Status grow_file(const Place& place, std::uint64_t blocks) noexcept;
-  Status add_unwritten(const FileId& id, const OpenFile& use, std::uint64_t start,
-                       std::uint64_t end) noexcept;
-  Result<OpenFile> open_to_write(const Place& place, std::uint64_t blocks,
-                                 FileCache::Access access) noexcept;
-  Result<std::uint64_t> file_size(const FileId& id) const noexcept;
+  Status reserve(FileCache::Entry& data, std::uint64_t start, std::uint64_t end) const noexcept;
+  Status cut(const File& file, std::uint64_t bytes) const noexcept;
+  Result<FileCache::Use> open_to_write(const Place& place, std::uint64_t blocks,
+                                       FileCache::Access access) noexcept;
   Status truncate(const Tag& first) noexcept;
   Status remove_listed(const Range& range) noexcept;
   Status remove_relation(FileId id) noexcept;
@@ -90,7 +88,6 @@ class ForkFiles {
   std::size_t page_size_;
   std::uint64_t file_blocks_;
   bool is_direct_;
-  UnsyncedFiles unsynced_;
   FileCache cache_;
   // Half of a fork's hash, and the segment in which it last ended.
   std::atomic<std::uint64_t> last_segments_[64] = {};

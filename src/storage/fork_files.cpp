@@ -2,8 +2,8 @@
 #include <bufmap/detail/table/hash.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
-#include <limits>
 
 #include "memory/mapping.hpp"
 #include "os/fork_watch.hpp"
@@ -13,6 +13,7 @@ namespace bufmap::detail {
 namespace {
 
 using FileAccess = FileCache::Access;
+using FileUse = FileCache::Use;
 
 constexpr std::size_t kMaxRun = BUFMAP_MAX_JOINED_PAGES;
 
@@ -33,14 +34,12 @@ struct Parts {
 
 }  // namespace
 
-ForkFiles::ForkFiles(Private<DataDirectory> directory, File state,
-                     const FileStorageOptions& options) noexcept
+ForkFiles::ForkFiles(Private<DataDirectory> directory, const FileStorageOptions& options) noexcept
     : directory_(std::move(directory)),
       page_size_(directory_->options().page_size),
       file_blocks_(options.segment_blocks != 0 ? options.segment_blocks : kWholeFork),
       is_direct_(options.direct_io),
-      unsynced_(*directory_, std::move(state)),
-      cache_(*directory_, unsynced_, options.open_files, is_direct_ ? O_DIRECT : 0) {}
+      cache_(*directory_, options.open_files, is_direct_ ? O_DIRECT : 0) {}
 
 // Calls `Status transfer(const Place&, pages)` for as many pages at a time as one call can move.
 template <class Transfer>
@@ -69,14 +68,14 @@ Status ForkFiles::read_pages(const Tag& first, std::span<void* const> pages) noe
 // open(2) forbids a fork during a direct read into private memory: the bytes could go to the child.
 // Such a read is repeated into shared memory.
 Status ForkFiles::read_run(const Place& place, std::span<const void* const> pages) noexcept {
-  const Result<OpenFile> use = cache_.open(place.file, FileAccess::read);
+  const Result<FileUse> use = cache_.open(place.file, FileAccess::read);
   if (!use) {
     return use.status() == Status::not_found ? Status::no_such_page : use.status();
   }
   const std::size_t bytes = pages.size() * page_size_;
   const auto read_through = [&](std::byte* copy) {
     const Result<std::size_t> read =
-        use->file().read_parts(Parts(pages, page_size_, copy).span(), place.offset);
+        (*use)->file.read_parts(Parts(pages, page_size_, copy).span(), place.offset);
     if (!read || *read != bytes) {
       return !read ? read.status() : *read == 0 ? Status::no_such_page : Status::short_read;
     }
@@ -125,25 +124,28 @@ Status ForkFiles::write_run(const Place& place, std::span<const void* const> pag
   for (std::size_t i = 0; i < pages.size() && copy; ++i) {
     std::memcpy(copies.get() + i * page_size_, pages[i], page_size_);
   }
-  const Result<OpenFile> use = open_to_write(place, pages.size(), FileAccess::create);
-  Status status = use ? use->record() : use.status();
+  const Result<FileUse> use = open_to_write(place, pages.size(), FileAccess::create);
+  Status status = use ? list_contents(*directory_, **use) : use.status();
   if (status == Status::ok) {
-    status = use->file().write_parts(Parts(pages, page_size_, copies.get()).span(), place.offset);
+    status = (*use)->file.write_parts(Parts(pages, page_size_, copies.get()).span(), place.offset);
   }
-  return status == Status::ok ? use->record() : status;
+  return status == Status::ok ? list_contents(*directory_, **use) : status;
 }
 
 // Before a segment is filled, whatever a crash has left of the next goes for good.
-Result<OpenFile> ForkFiles::open_to_write(const Place& place, std::uint64_t blocks,
-                                          FileAccess access) noexcept {
-  Result<OpenFile> use = cache_.open(place.file, access);
-  if (!use || blocks < place.blocks || use->size >= file_blocks_ * page_size_) {
+Result<FileUse> ForkFiles::open_to_write(const Place& place, std::uint64_t blocks,
+                                         FileAccess access) noexcept {
+  Result<FileUse> use = cache_.open(place.file, access);
+  if (!use || blocks < place.blocks) {
     return use;
+  }
+  const Result<std::uint64_t> size = (*use)->file.size();
+  if (!size || *size >= file_blocks_ * page_size_) {
+    return size ? std::move(use) : size.status();
   }
   FileId next = place.file;
   ++next.block;
-  const Result<std::uint64_t> left = file_size(next);
-  Status status = left && *left != 0 ? remove(next) : unless_missing(left.status());
+  Status status = remove(next);
   if (const Result<FileName> name = directory_->name_of(next);
       status == Status::ok && name && !is_temporary(next)) {
     status = directory_->sync_name(name->text);
@@ -173,49 +175,67 @@ Status ForkFiles::grow_fork(const Tag& first, std::uint32_t count) noexcept {
   return Status::ok;
 }
 
-// A buffered append reserves the space, and leaves it to the file system to lay the file out. It is
-// not recorded for the next sync, since the pool has the new pages dirty and will write them.
+// It is not listed for the next sync, since the pool has the new pages dirty and will write them.
 Status ForkFiles::grow_file(const Place& place, std::uint64_t blocks) noexcept {
   const std::uint64_t start = place.offset, end = start + blocks * page_size_;
-  const Result<OpenFile> use =
+  const Result<FileUse> use =
       open_to_write(place, blocks, start == 0 ? FileAccess::create : FileAccess::write);
-  if (!use || use->size / page_size_ != start / page_size_) {
-    return use || use.status() == Status::not_found ? Status::bad_range : use.status();
+  const Result<std::uint64_t> size = use ? (*use)->file.size() : use.status();
+  if (!size || *size / page_size_ != start / page_size_) {
+    return unless_missing(size.status()) == Status::ok ? Status::bad_range : size.status();
   }
-  const Status status = is_direct_ ? add_unwritten(place.file, *use, start, end)
-                                   : use->file().write_zeros(start, end - start);
+  const File& file = (*use)->file;
+  Status status = *size > start ? cut(file, start) : Status::ok;
+  (*use)->reserved = *size > start ? 0 : (*use)->reserved.load();
+  if (status != Status::ok || (status = reserve(**use, start, end)) != Status::not_found) {
+    return status == Status::ok ? file.truncate(end) : status;
+  }
+  const Result<File> buffered =
+      is_direct_ ? directory_->open_file(directory_->name_of(place.file)->text, O_WRONLY) : File();
+  status = buffered ? (is_direct_ ? *buffered : file).write_zeros(start, end - start)
+                    : buffered.status();
   if (status != Status::ok) {
     const SavedErrno saved;
-    static_cast<void>(use->file().truncate(start));
+    static_cast<void>(cut(file, start));
   }
   return status;
 }
 
-// Under direct I/O an append would wait for the disk. So space is reserved past the end, an eighth
-// of the file at a time, and the end is moved into it. The margin is for the blocks that count as
-// the file's but hold its map.
-Status ForkFiles::add_unwritten(const FileId& id, const OpenFile& use, std::uint64_t start,
-                                std::uint64_t end) noexcept {
-  constexpr std::uint64_t kLeastAhead = 256 << 10, kMostAhead = 64 << 20;
-  const std::uint64_t ahead = std::clamp(end / 8, kLeastAhead, kMostAhead);
-  const std::uint64_t full = file_blocks_ * page_size_;
-  const File& file = use.file();
-  Status status = use.size > start ? file.truncate(start) : Status::ok;
-  if (status == Status::ok && (use.size > start || use.allocated < end + ahead / 8) &&
-      file.reserve(start, std::min(end + ahead, full) - start) != Status::ok &&
-      (status = file.reserve(start, end - start)) != Status::ok && errno == EOPNOTSUPP) {
-    const Result<FileName> name = directory_->name_of(id);
-    const Result<File> buffered =
-        name ? directory_->open_file(name->text, O_WRONLY) : name.status();
-    return buffered ? buffered->write_zeros(start, end - start) : buffered.status();
+// Moving a file's end into reserved space costs half of a buffered append, and under direct I/O an
+// append would wait for the disk. So space is reserved past the end, up to an eighth of the file at
+// a time. The result is not_found for a file that should get an append: a small buffered one, or
+// one whose file system would stop compressing it, or cannot reserve.
+Status ForkFiles::reserve(FileCache::Entry& data, std::uint64_t start,
+                          std::uint64_t end) const noexcept {
+  constexpr std::uint64_t kLeastStep = 256 << 10, kMostStep = 8 << 20, kAppends = 1;
+  const std::uint64_t reserved = data.reserved;
+  if (reserved == kAppends || (!is_direct_ && start < 8 * kLeastStep)) {
+    return Status::not_found;
   }
-  return status == Status::ok ? file.truncate(end) : status;
+  if (end <= reserved) {
+    return Status::ok;
+  }
+  const std::uint32_t system = reserved == 0 && !is_direct_ ? data.file.system() : EXT4_SUPER_MAGIC;
+  const std::uint64_t step = std::bit_floor(std::clamp(end / 8, kLeastStep, kMostStep));
+  std::uint64_t goal = std::min(align_up(end, step), file_blocks_ * page_size_);
+  Status status = system == EXT4_SUPER_MAGIC || system == XFS_SUPER_MAGIC
+                      ? data.file.reserve(start, goal - start)
+                      : status_of(EOPNOTSUPP);
+  if (status == Status::no_space) {
+    status = data.file.reserve(start, (goal = end) - start);
+  }
+  const bool appends = status != Status::ok && errno == EOPNOTSUPP;
+  data.reserved = appends ? kAppends : status == Status::ok ? goal : 0;
+  return appends ? Status::not_found : status;
 }
 
-Result<std::uint64_t> ForkFiles::file_size(const FileId& id) const noexcept {
-  const Result<FileName> name = directory_->name_of(id);
-  const Result<FileInfo> info = name ? directory_->file().info(name->text) : name.status();
-  return info ? Result<std::uint64_t>(static_cast<std::uint64_t>(info->st_size)) : info.status();
+// It frees the space that was reserved, so it begins a round, in which everybody forgets that.
+Status ForkFiles::cut(const File& file, std::uint64_t bytes) const noexcept {
+  if (Result<StateLock> state = directory_->lock()) {
+    ++state->header.round;
+    static_cast<void>(state->commit());
+  }
+  return file.truncate(bytes);
 }
 
 // A torn last page, which a failed extension leaves, does not count. The next one overwrites it.
@@ -229,11 +249,11 @@ Result<std::uint32_t> ForkFiles::size(const Tag& fork) noexcept {
   const auto first = static_cast<std::uint32_t>(hint >> 32 == 0 && hint != 0 ? hint - 1 : 0);
   std::uint64_t blocks = 0;
   for (bool is_guess = (id.block = first) != 0;; is_guess = false) {
-    const Result<std::uint64_t> bytes = file_size(id);
-    if (unless_missing(bytes.status()) != Status::ok) {
-      return bytes.status();
+    const Result<FileInfo> info = directory_->info_of(id);
+    if (unless_missing(info.status()) != Status::ok) {
+      return info.status();
     }
-    blocks = bytes ? *bytes / page_size_ : 0;
+    blocks = info ? static_cast<std::uint64_t>(info->st_size) / page_size_ : 0;
     if (blocks >= file_blocks_ && file_blocks_ != kWholeFork) {
       ++id.block;
     } else if (is_guess) {
@@ -274,7 +294,7 @@ Status ForkFiles::remove_listed(const Range& range) noexcept {
 }
 
 Status ForkFiles::remove_relation(FileId id) noexcept {
-  Result<StateFile> state = directory_->lock();
+  Result<StateLock> state = directory_->lock();
   if (!state) {
     return state.status();
   }
@@ -284,11 +304,9 @@ Status ForkFiles::remove_relation(FileId id) noexcept {
     return remove_listed(Range::relation(id));
   }
   Status status = Status::ok;
-  for (std::uint32_t i = 0; i < 64 + forks.count && status == Status::ok; ++i) {
-    id.fork = i < 64 ? static_cast<std::int32_t>(i) : forks.others[i - 64];
-    if ((i >= 64 || (forks.low >> i & 1) != 0) && directory_->name_of(id)) {
-      status = remove_from(id);
-    }
+  for (const std::int32_t fork : std::span(forks.forks, forks.count)) {
+    id.fork = fork;
+    status = status == Status::ok && directory_->name_of(id) ? remove_from(id) : status;
   }
   return status;
 }
@@ -299,13 +317,14 @@ Status ForkFiles::truncate(const Tag& first) noexcept {
   FileId next = place.file;
   ++next.block;
   Status status = file_blocks_ != kWholeFork ? remove_from(next) : Status::ok;
-  const Result<OpenFile> use =
+  const Result<FileUse> use =
       status == Status::ok ? cache_.open(place.file, FileAccess::write) : status;
-  if (!use || (status = use->record()) != Status::ok) {
+  if (!use || (status = list_contents(*directory_, **use)) != Status::ok) {
     return use ? status : unless_missing(use.status());
   }
-  status = use->size > place.offset ? use->file().truncate(place.offset) : Status::ok;
-  return status == Status::ok ? use->record() : status;
+  const Result<std::uint64_t> size = (*use)->file.size();
+  status = size && *size > place.offset ? cut((*use)->file, place.offset) : size.status();
+  return status == Status::ok ? list_contents(*directory_, **use) : status;
 }
 
 // From the last segment down, so that a failure leaves no gap.
@@ -314,7 +333,7 @@ Status ForkFiles::remove_from(FileId first) noexcept {
   Status status = Status::ok;
   while (file_blocks_ != kWholeFork && status == Status::ok) {
     ++id.block;
-    status = file_size(id).status();
+    status = directory_->info_of(id).status();
   }
   id.block += file_blocks_ == kWholeFork ? 1 : 0;
   for (status = unless_missing(status); status == Status::ok && id.block-- != first.block;) {
@@ -323,26 +342,37 @@ Status ForkFiles::remove_from(FileId first) noexcept {
   return status;
 }
 
-// A full disk may refuse the record, and must still let files go.
+// Under STATE's lock, so that no sync or lease falls between the listing and the removal. A full
+// disk may refuse the listing, and must still let files go.
 Status ForkFiles::remove(const FileId& id) noexcept {
-  const Result<OpenFile> use = cache_.open(id, FileAccess::read);
+  const Result<FileUse> use = cache_.open(id, FileAccess::write);
   const Result<FileName> name = directory_->name_of(id);
   if (use.status() == Status::not_found || !name) {
     return name.status();
   }
-  static_cast<void>(unsynced_.record_name(id, name->text));
-  if (const Status status = directory_->remove(name->text); status != Status::ok) {
-    return status == Status::permission ? Status::read_only : status;
+  Result<StateLock> state = directory_->lock();
+  if (!state) {
+    return state.status();
   }
+  ++state->header.round;
+  Status listed = list_name(*directory_, *state, id, name->text);
+  if (listed == Status::ok) {
+    listed = state->strike_out([&](const StateEntry& each) {
+      return each.kind == StateEntry::Kind::lease && each.id == id;
+    });
+  }
+  if (const Status status = directory_->remove(name->text); status != Status::ok) {
+    return status;
+  }
+  state->unlock();
   if (use) {
-    use->discard();
+    (*use)->discard();
     // Other processes' descriptors would keep the space. A file with another name is a backup's.
-    if (const Result<FileInfo> info = use->file().info(); info && info->st_nlink == 0) {
-      static_cast<void>(use->file().truncate(0));
+    if (const Result<FileInfo> info = (*use)->file.info(); info && info->st_nlink == 0) {
+      static_cast<void>((*use)->file.truncate(0));
     }
   }
-  return unsynced_.record_name(id, name->text) == Status::ok ? Status::ok
-                                                             : directory_->sync_name(name->text);
+  return listed == Status::ok ? listed : directory_->sync_name(name->text);
 }
 
 }  // namespace bufmap::detail

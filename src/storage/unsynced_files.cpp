@@ -1,8 +1,6 @@
 #include "storage/unsynced_files.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
 #include "os/mix.hpp"
 #include "os/wait.hpp"
@@ -10,256 +8,177 @@
 namespace bufmap::detail {
 namespace {
 
-// By a storage's contract, a shortage of descriptors loses nothing.
-bool is_failed_sync(Status status) {
-  return (status == Status::sync_failed || status == Status::no_space) && errno != EMFILE &&
-         errno != ENFILE;
+bool is_contents_of(const StateEntry& entry, const FileId& id) {
+  return entry.kind == StateEntry::Kind::contents && entry.id == id;
 }
 
-// A power failure may have left the file shorter than its header says.
-Result<PrivateArray<UnsyncedEntry>> read_entries(const StateFile& state) {
-  if (state.header.entries == 0) {
-    return PrivateArray<UnsyncedEntry>();
-  }
-  PrivateArray<UnsyncedEntry> entries(state.header.entries);
-  const Status status =
-      entries ? state.file().read(std::as_writable_bytes(entries.span()), StateHeader::kBytes)
-              : Status::out_of_memory;
-  if (status != Status::ok && status != Status::short_read) {
-    return status;
-  }
-  return entries;
-}
-
-// Entries only move towards the front, so a write that is cut short loses none.
-template <class Covers>
-Status strike_out(StateFile& state, Covers covers) {
-  const Result<PrivateArray<UnsyncedEntry>> entries = read_entries(state);
-  if (!entries) {
-    return entries.status();
-  }
-  const std::span all = entries->span();
-  const std::span kept(all.begin(), std::remove_if(all.begin(), all.end(), covers));
-  const Status status = state.file().write(std::as_bytes(kept), StateHeader::kBytes);
-  state.header.entries = status == Status::ok ? kept.size() : all.size();
-  return status;
+// If the list is full, the next flush syncs every file.
+Status list_change(StateLock& state, const StateEntry& entry) {
+  state.header.changed = state.header.round;
+  const Status status = state.add(entry);
+  state.header.all_files = status == Status::busy ? state.header.round : state.header.all_files;
+  return status == Status::busy ? state.commit() : status;
 }
 
 }  // namespace
 
-Status UnsyncedFiles::record(const FileId& id, const File& file, Writes& writes) const noexcept {
-  if (directory_.is_temporary(id)) {
+Status list_contents(const DataDirectory& directory, DataFile& data) noexcept {
+  const std::uint64_t last = data.written;
+  if (last == directory.round() || directory.is_temporary(data.id)) {
     return Status::ok;
   }
-  std::uint64_t now[2] = {};  // The round, and the last that is durable.
-  const Status status =
-      state_.read(std::as_writable_bytes(std::span(now)), offsetof(StateHeader, round));
-  const std::uint64_t last = writes.round;
-  if (status != Status::ok || last == now[0]) {
-    return status == Status::short_read ? Status::stale : status;
-  }
-  if (last != 0 && last <= now[1]) {  // Later, nobody could tell which writes a failure concerns.
-    Result<Sync> sync = Sync::begin(directory_, /*new_round=*/false);
+  // Later, nobody could tell which writes a failure concerns.
+  if (last != 0 && last <= directory.header().durable) {
+    Result<Sync> sync = Sync::begin(directory, Sync::Purpose::ask);
     if (!sync) {
       return sync.status();
     }
-    static_cast<void>(sync->ask(file, writes));
+    static_cast<void>(sync->sync(data, /*only_ask=*/true));
     sync->end(nullptr);
   }
-  return add({0, 0, id, 0}, &writes);
-}
-
-std::uint64_t UnsyncedFiles::durable_round() const noexcept {
-  std::uint64_t round = 0;
-  const std::span word = std::as_writable_bytes(std::span(&round, 1));
-  return state_.read(word, offsetof(StateHeader, durable)) == Status::ok ? round : 0;
-}
-
-Status UnsyncedFiles::record_name(const FileId& id, const char* name) const noexcept {
-  std::uint64_t parent = 0;
-  for (const char* end = std::strrchr(name, '/'); end != nullptr && name != end; ++name) {
-    parent = mix(parent, static_cast<unsigned char>(*name));
-  }
-  return add({0, parent | 1, id, 0}, nullptr);
-}
-
-Status UnsyncedFiles::add(UnsyncedEntry entry, Writes* writes) const noexcept {
-  Result<StateFile> state = directory_.lock();
-  const Result<PrivateArray<UnsyncedEntry>> entries = state ? read_entries(*state) : state.status();
-  if (!entries) {
-    return entries.status();
-  }
-  StateHeader& header = state->header;
-  std::size_t index = 0;
-  while (index < entries->size() && !(*entries)[index].stands_for(entry)) {
-    ++index;
-  }
-  entry.round = header.round;
-  header.forks.add(entry.id.fork);
-  if (directory_.is_temporary(entry.id)) {
-    return state->commit();
-  }
-  header.entries = std::max(entries->size(), index + 1);
-  Status status = state->file().write(std::as_bytes(std::span(&entry, 1)),
-                                      StateHeader::kBytes + index * sizeof entry);
-  if (status == Status::ok && (status = state->commit()) == Status::ok && writes != nullptr) {
-    writes->failures = header.failures;
-    writes->round = header.round;
+  Result<StateLock> state = directory.lock();
+  const Status status =
+      state ? list_change(*state, {0, 0, data.id, StateEntry::Kind::contents}) : state.status();
+  if (status == Status::ok) {
+    data.failures = state->header.failures;
+    data.written = state->header.round;
   }
   return status;
+}
+
+Status list_name(const Directory& directory, StateLock& state, const FileId& id,
+                 const char* name) noexcept {
+  state.header.forks.add(id.fork);
+  return directory.is_temporary(id)
+             ? state.commit()
+             : list_change(state, {0, hash_of_directory(name), id, StateEntry::Kind::name});
 }
 
 // The name is checked once the round has begun, or the entry could be a newer file's.
-void UnsyncedFiles::sync_to_close(const FileId& id, const File& file,
-                                  Writes& writes) const noexcept {
-  Result<Sync> sync = Sync::begin(directory_, /*new_round=*/true);
+void sync_to_close(const DataDirectory& directory, DataFile& data) noexcept {
+  Result<Sync> sync = Sync::begin(directory, Sync::Purpose::close);
   if (!sync) {
     return;
   }
-  const Result<FileName> name = directory_.name_of(id);
-  const Result<FileInfo> named = name ? directory_.file().info(name->text) : name.status();
-  const Result<FileInfo> own = named ? file.info() : named.status();
-  const auto is_its = [&](const UnsyncedEntry& each) { return each.stands_for({0, 0, id, 0}); };
-  Status status = Status::not_found;
-  if (own ? is_same_file(*own, *named) : own.status() != Status::not_found) {
-    status = std::ranges::any_of(sync->entries(), is_its) ? sync->sync(file, writes)
-                                                          : sync->ask(file, writes);
-  }
-  sync->end(status == Status::ok && own ? &id : nullptr);
+  const Result<std::uint64_t> named = directory.identify(data.id);
+  const bool is_listed = std::ranges::any_of(
+      sync->entries(), [&](const StateEntry& each) { return is_contents_of(each, data.id); });
+  const bool is_synced =
+      (!named || *named == data.identity) && sync->sync(data, !is_listed) == Status::ok;
+  sync->end(is_synced && is_listed && named ? &data.id : nullptr);
 }
 
-Status UnsyncedFiles::check_all_synced() const noexcept {
-  const Result<StateFile> state = directory_.lock();
+Status check_all_synced(const DataDirectory& directory) noexcept {
+  const Result<StateLock> state = directory.lock();
   if (state) {
     const StateHeader& header = state->header;
-    const bool is_synced = (header.entries | header.all_files | header.syncing) == 0 &&
-                           header.failures == header.reported;
+    const bool is_synced = header.changed <= header.durable && header.failures == header.reported;
     return is_synced ? Status::ok : status_of(EACCES);
   }
   const Result<bool> has_writers =
-      state.status() == Status::not_found ? is_in_use(directory_.file()) : state.status();
+      state.status() == Status::not_found ? is_in_use(directory.file()) : state.status();
   return !has_writers.ok() ? Status::read_failed : *has_writers ? status_of(EACCES) : Status::ok;
 }
 
-// The bits are used in turn, so that one who waits for a bit sees it clear.
-auto UnsyncedFiles::Sync::begin(const DataDirectory& directory, bool new_round) noexcept
-    -> Result<Sync> {
-  const Timeout timeout = directory.options().timeout;
-  Result<StateFile> state = directory.lock();
-  for (Backoff backoff(timeout);
-       state && ~state->header.syncing == 0 && ~state->count_dead(~std::uint64_t{0}) == 0;) {
-    state->unlock();
-    if (const Status status = backoff.sleep() ? state->lock(timeout) : Status::busy;
-        status != Status::ok) {
-      return status;
-    }
+Result<Sync> Sync::begin(const DataDirectory& directory, Purpose purpose) noexcept {
+  Result<StateLock> locked = directory.lock();
+  if (!locked) {
+    return locked.status();
   }
-  Result<PrivateArray<UnsyncedEntry>> entries = state ? read_entries(*state) : state.status();
-  if (!entries) {
-    return entries.status();
-  }
-  Sync sync(std::move(*state), timeout);
-  StateHeader& header = sync.state_.header;
-  sync.began_ = header;
-  sync.entries_ = std::move(*entries);
-  do {
-    sync.index_ = header.syncs++ % StateHeader::kSyncs;
-  } while ((header.syncing >> sync.index_ & 1) != 0);
-  header.syncing |= std::uint64_t{1} << sync.index_;
-  header.round += new_round ? 1 : 0;
-  Status status = mark_in_use(sync.state_.file(), 1 + sync.index_);
-  if (status != Status::ok || (status = sync.state_.commit()) != Status::ok) {
-    return status;
-  }
-  sync.state_.unlock();
-  return sync;
+  Sync sync(std::move(*locked), directory.options().timeout);
+  StateLock& state = sync.state_;
+  const std::uint64_t number = ++state.header.syncs;
+  state.header.round += purpose == Purpose::close ? 1 : 0;
+  Status status = purpose == Purpose::flush ? state.end_leases() : state.commit();
+  status = status == Status::ok ? mark_in_use(state.file(), number) : status;
+  status = status == Status::ok ? state.add({0, number, {}, StateEntry::Kind::sync}) : status;
+  state.unlock();
+  return status == Status::ok ? Result<Sync>(std::move(sync)) : status;
 }
 
-Status UnsyncedFiles::Sync::note(Status status) noexcept {
-  failure_ = is_failed_sync(status) ? errno : failure_;
+// By a storage's contract, a shortage of descriptors loses nothing.
+Status Sync::note(Status status) noexcept {
+  if ((status == Status::sync_failed || status == Status::no_space) && errno != EMFILE &&
+      errno != ENFILE) {
+    failure_ = errno;
+  }
   return status;
 }
 
-Status UnsyncedFiles::Sync::note(Status status, Writes& writes, std::uint64_t round) noexcept {
-  has_lost_writes_ |= is_failed_sync(status) && round != 0 && round <= began_.durable &&
-                      writes.failures == began_.failures;
+// After a failure that others have counted and made good, the descriptor would only repeat it.
+Status Sync::sync(DataFile& data, bool only_ask) noexcept {
+  std::uint64_t round = data.written;
+  const bool was_flushed = round != 0 && round <= began_.durable;
+  const bool is_repaired = was_flushed && data.failures != began_.failures;
+  const Status status = !only_ask     ? data.file.sync()
+                        : is_repaired ? Status::ok
+                                      : data.file.check_write_back();
+  has_lost_writes_ |= status != Status::ok && was_flushed && !is_repaired;
   if (round <= began_.round) {
-    writes.round.compare_exchange_strong(round, 0);
+    data.written.compare_exchange_strong(round, 0);
   }
   return note(status);
 }
 
-Status UnsyncedFiles::Sync::sync(const File& file, Writes& writes) noexcept {
-  const std::uint64_t round = writes.round;
-  return note(file.sync(), writes, round);
-}
-
-// After a failure that others have counted and made good, the descriptor would only repeat it.
-Status UnsyncedFiles::Sync::ask(const File& file, Writes& writes) noexcept {
-  const std::uint64_t round = writes.round;
-  const bool is_repaired = round <= began_.durable && writes.failures != began_.failures;
-  return note(is_repaired ? Status::ok : file.check_write_back(), writes, round);
-}
-
-// It leaves STATE locked. A bit that stays set becomes a failure, so an error is worth a retry.
+// It leaves STATE locked. An entry that stays becomes a failure, so an error is worth a retry.
 template <class Covers>
-Status UnsyncedFiles::Sync::finish(Covers covers, bool covers_all) noexcept {
-  StateHeader& header = state_.header;
-  Status status = Status::ok;
-  for (int attempt = 0; attempt < 2 && (attempt == 0 || status != Status::ok); ++attempt) {
+Status Sync::finish(Covers covers) noexcept {
+  const std::uint64_t number = began_.syncs + 1;
+  const auto is_done = [&](const StateEntry& entry) {
+    return entry.kind == StateEntry::Kind::sync ? entry.detail == number
+                                                : entry.round <= began_.round && covers(entry);
+  };
+  Status status = Status::busy;
+  for (int attempt = 0; attempt < 2 && status != Status::ok; ++attempt) {
     state_.unlock();
-    if (status = state_.lock(timeout_); status != Status::ok) {
-      continue;
-    }
-    header.syncing &= ~(std::uint64_t{1} << index_);
-    if (failure_ != 0) {
+    if ((status = state_.lock(timeout_)) == Status::ok && failure_ != 0) {
       state_.count_failure(failure_);
-      header.lost = has_lost_writes_ ? header.failures : header.lost;
+      state_.header.lost = has_lost_writes_ ? state_.header.failures : state_.header.lost;
+      status = state_.commit();
     }
-    if (covers_all) {
-      header.durable = std::max(header.durable, began_.round);
-      header.all_files = 0;
-    }
-    static_cast<void>(strike_out(state_, [&](const UnsyncedEntry& entry) {
-      return entry.round <= began_.round && covers(entry);
-    }));
-    status = state_.commit();
+    status = status == Status::ok ? state_.strike_out(is_done) : status;
   }
-  unmark(state_.file(), 1 + index_);
+  unmark(state_.file(), number);
   return status;
 }
 
-void UnsyncedFiles::Sync::end(const FileId* synced) noexcept {
-  const auto covers = [&](const UnsyncedEntry& entry) {
-    return synced != nullptr && entry.stands_for({0, 0, *synced, 0});
-  };
-  static_cast<void>(finish(covers, /*covers_all=*/false));
+void Sync::end(const FileId* synced) noexcept {
+  static_cast<void>(finish([&](const StateEntry& entry) {
+    return synced != nullptr && is_contents_of(entry, *synced);
+  }));
   state_.unlock();
 }
 
 // Every failed sync is counted, so any other error has lost nothing, and must not look as if it
 // had.
-Status UnsyncedFiles::Sync::end_flush(Status status, const Range* range) noexcept {
+Status Sync::end_flush(Status status, const Range* range) noexcept {
   const int cause = errno;
-  const bool succeeded = status == Status::ok;
-  Status ended = finish([&](const UnsyncedEntry& entry) { return succeeded && entry.is_in(range); },
-                        succeeded && range == nullptr);
+  Status ended = finish([&](const StateEntry& entry) {
+    return status == Status::ok &&
+           (entry.kind == StateEntry::Kind::name ||
+            (entry.kind == StateEntry::Kind::contents && touches(range, entry.id)));
+  });
   StateHeader& header = state_.header;
   Backoff backoff(timeout_);
-  for (std::uint64_t others = header.syncing; ended == Status::ok &&
-                                              (others = state_.count_dead(others)) != 0 &&
-                                              header.failures == began_.reported;) {
+  for (const std::uint64_t last = header.syncs;
+       ended == Status::ok && state_.count_dead(last) && header.failures == began_.reported;) {
     state_.unlock();
     ended = backoff.sleep() ? state_.lock(timeout_) : Status::busy;
   }
-  if (ended == Status::ok && header.failures != began_.reported) {
-    header.reported = header.failures;
-    static_cast<void>(state_.commit());  // If this fails, the failure is only reported twice.
+  if (ended != Status::ok) {
+    return ended == Status::busy ? ended : Status::read_failed;
+  }
+  if (status == Status::ok && range == nullptr) {
+    header.durable = std::max(header.durable, began_.round);
+    header.all_files = header.all_files > began_.round ? header.all_files : 0;
+  }
+  header.reported = header.failures;
+  static_cast<void>(state_.commit());  // If this fails, a failure is only reported twice.
+  if (header.failures != began_.reported) {
     errno = header.last_errno;
     return header.lost > began_.reported ? Status::writes_lost : status_of_failed_sync(errno);
   }
-  errno = ended == Status::ok ? cause : errno;
-  status = ended == Status::ok ? status : ended;
+  errno = cause;
   return status == Status::ok || status == Status::busy ? status : Status::read_failed;
 }
 

@@ -18,7 +18,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <optional>
 #include <utility>
 
 #include "os/errors.hpp"
@@ -30,7 +29,7 @@ namespace bufmap::uring {
 namespace {
 
 using detail::ForkFiles;
-using detail::OpenFile;
+using Use = detail::FileCache::Use;
 using Access = detail::FileCache::Access;
 using Pages = std::span<const void* const>;
 
@@ -93,11 +92,11 @@ class Queue {
 
   Status start_read(std::uint32_t ticket, const Tag& first, Pages pages) noexcept {
     const ForkFiles::Place place = files_.place_of(first);
-    const Result<OpenFile> use = open(place, pages, Access::read);
+    const Result<Use> use = open(place, pages, Access::read);
     if (!use) {
       return use.status();
     }
-    if (int fd = use->file().fd();
+    if (int fd = (*use)->file.fd();
         !submit() || io_uring_register_files_update(&ring_, ticket, &fd, 1) != 1) {
       return Status::uring_unavailable;
     }
@@ -111,11 +110,13 @@ class Queue {
   // A file for which the cache has no room is refused, so that `open_files` holds.
   Status start_write(std::uint32_t ticket, const Tag& first, Pages pages) noexcept {
     const ForkFiles::Place place = files_.place_of(first);
-    Result<OpenFile> use = open(place, pages, Access::write);
-    const Status status = !use ? use.status() : use->is_cached() ? use->record() : Status::busy;
+    Result<Use> use = open(place, pages, Access::write);
+    const Status status = !use                ? use.status()
+                          : (*use)->is_cached ? list_contents(files_.directory(), **use)
+                                              : Status::busy;
     if (status == Status::ok) {
-      const int fd = transfers_[ticket].written.emplace(std::move(*use)).file().fd();
-      prepare(ticket, IORING_OP_WRITEV, fd, place, pages);
+      prepare(ticket, IORING_OP_WRITEV, (*use)->file.fd(), place, pages);
+      transfers_[ticket].written = std::move(*use);
     }
     return status;
   }
@@ -142,12 +143,12 @@ class Queue {
  private:
   struct Transfer {
     detail::ForkWatch watch;
-    std::optional<OpenFile> written;
+    Use written;
     std::size_t bytes = 0;
     iovec parts[BUFMAP_MAX_JOINED_PAGES];
   };
 
-  Result<OpenFile> open(const ForkFiles::Place& place, Pages pages, Access access) noexcept {
+  Result<Use> open(const ForkFiles::Place& place, Pages pages, Access access) noexcept {
     const bool fits = has_ring_ && pages.size() <= place.blocks && files_.can_transfer(pages);
     return fits ? files_.cache().open(place.file, access) : Status::uring_unavailable;
   }
@@ -189,7 +190,8 @@ class Queue {
       const bool is_sound = result >= 0 && !(files_.is_direct() && transfer.watch.saw_fork());
       return !is_sound ? Status::read_failed : is_whole ? Status::ok : Status::short_read;
     }
-    const Status status = is_whole ? transfer.written->record() : Status::write_failed;
+    const Status status =
+        is_whole ? list_contents(files_.directory(), *transfer.written) : Status::write_failed;
     transfer.written.reset();
     return status;
   }

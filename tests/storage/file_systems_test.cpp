@@ -56,6 +56,32 @@ TEST_P(FileSystems, ForksThatGrowInTurnLieInFewExtents) {
   });
 }
 
+TEST_P(FileSystems, ALargeForkFillsTheDiskAndEachOfItsPagesCanBeWritten) {
+  on_a_small_disk([&] {
+    const FileStorage files = *FileStorage::open("disk/data", kRealPage);
+    detail::ForkFiles& forks = *detail::ForkFiles::of(files);
+    const detail::File filler = *detail::File::open("disk/filler", O_WRONLY | O_CREAT);
+    const auto free_bytes = [] { return std::filesystem::space("disk").available; };
+    ASSERT_EQ(filler.write_zeros(0, free_bytes() - (24 << 20)), Status::ok);
+    Tag next = page_at(1);
+    for (struct stat info{}; forks.grow_fork(next, 1) == Status::ok; ++next.block) {
+      ASSERT_EQ(stat("disk/data/1_2_1_0", &info), 0);
+      // XFS adds more of its own accord.
+      ASSERT_TRUE(GetParam() == std::string("xfs") ||
+                  info.st_blocks * 512 <= info.st_size * 9 / 8 + (64 << 10));
+    }
+    EXPECT_EQ(errno, ENOSPC);
+    EXPECT_GT(next.block * kRealPage, 16U << 20);
+    ASSERT_EQ(*forks.size(next), next.block);
+    const std::vector<std::byte> page(kRealPage, std::byte{1});
+    // Btrfs copies on write, so there no page is sure of its space.
+    while (GetParam() != std::string("btrfs") && next.block-- != 0) {
+      ASSERT_EQ(forks.write(next, page), Status::ok);
+    }
+    EXPECT_TRUE(GetParam() == std::string("btrfs") || forks.sync() == Status::ok);
+  });
+}
+
 TEST_P(FileSystems, AFullDiskFailsAnExtensionAndStillLetsARelationGo) {
   on_a_small_disk([&] {
     const FileStorage files = *FileStorage::open("disk/data", kRealPage);

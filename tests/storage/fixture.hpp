@@ -106,9 +106,8 @@ class StorageTest : public testing::Test {
   detail::Private<detail::DataDirectory> open_impatiently() const {
     const FileNames none{nullptr, nullptr,
                          [](void*, const char*, Tag*, std::uint32_t*) { return 0; }};
-    return *detail::DataDirectory::open(
-        path.c_str(),
-        {"relations", kLetterPage, none, false, true, false, std::chrono::milliseconds(5)}, 0);
+    return *detail::DataDirectory::open(path.c_str(), {"relations", kLetterPage, none, false, true,
+                                                       false, std::chrono::milliseconds(5), true});
   }
 
   TempDirectory home;

@@ -207,10 +207,9 @@ TEST_F(Sharing, ASegmentIsOneByItsNameAndByItsPath) {
 TEST_F(Sharing, ADropGivesTheSpaceBackWhoeverHasTheFileOpen) {
   const Letters files(path), other(path);
   ASSERT_EQ(files.put(page_at(1), 'a'), Status::ok);
-  const Result<detail::OpenFile> held =
-      files->cache().open(page_at(1), detail::FileCache::Access::read);
+  const auto held = files->cache().open(page_at(1), detail::FileCache::Access::read);
   ASSERT_EQ(other->drop(Range::fork(page_at(1))), Status::ok);
-  EXPECT_EQ(*held->file().size(), 0U);
+  EXPECT_EQ(*(*held)->file.size(), 0U);
 }
 
 void expect_read_only(const Letters& files) {
@@ -307,7 +306,7 @@ TEST_F(Sharing, AStoppedOpenerCostsOthersATimeout) {
   const auto open = [&] {
     const detail::DirectoryOptions options{
         .kind = "test", .page_size = 512, .names = {}, .timeout = std::chrono::milliseconds(5)};
-    return detail::DataDirectory::open(path.c_str(), options, 0);
+    return detail::DataDirectory::open(path.c_str(), options);
   };
   fs::create_directory(path);
   const detail::File stopped = *detail::File::open(path.c_str(), O_RDONLY);
@@ -317,7 +316,7 @@ TEST_F(Sharing, AStoppedOpenerCostsOthersATimeout) {
   const auto directory = *open();
   ASSERT_EQ(flock(stopped.fd(), LOCK_EX), 0);
   EXPECT_EQ(open().status(), Status::busy);
-  std::optional<detail::StateFile> attaching(*directory->lock());
+  std::optional<detail::StateLock> attaching(*directory->lock());
   EXPECT_EQ(detail::Binding::exclude_others(*directory, 1), Status::busy);
   attaching.reset();
   EXPECT_EQ(detail::Binding::exclude_others(*directory, 1), Status::ok);

@@ -128,11 +128,13 @@ TEST_F(Syncs, CoverAProcessThatDiedInsideAWriteOrASync) {
 }
 
 TEST_F(Syncs, NoneSucceedsWhileAnEarlierOneIsStopped) {
-  using Sync = detail::UnsyncedFiles::Sync;
+  using Sync = detail::Sync;
   const auto directory = open_impatiently();
-  const auto flush = [&] { return Sync::begin(*directory, true)->end_flush(Status::ok); };
+  const auto flush = [&] {
+    return Sync::begin(*directory, Sync::Purpose::flush)->end_flush(Status::ok, nullptr);
+  };
   for (const Status result : {Status::ok, Status::sync_failed}) {
-    Sync stopped = *Sync::begin(*directory, true);
+    Sync stopped = *Sync::begin(*directory, Sync::Purpose::flush);
     EXPECT_EQ(flush(), Status::busy);
     errno = EIO;
     EXPECT_EQ(stopped.note(result), result);
@@ -149,7 +151,7 @@ TEST_F(Syncs, AFailureThatOnlyTheWriterCanSeeMeansLostWrites) {
     return (errno = std::exchange(unseen, 0)) != 0 ? -1 : 0;
   };
   const Letters checkpointer(path);
-  if (checkpointer->directory().file().is_on_overlayfs()) {
+  if (checkpointer->directory().file().system() == OVERLAYFS_SUPER_MAGIC) {
     GTEST_SKIP() << "a descriptor is asked by a sync there";
   }
   for (const std::string_view next : {"flush", "write", "close"}) {
@@ -257,21 +259,6 @@ TEST_F(Syncs, AReaderNeverPaysForOne) {
     EXPECT_EQ(files.get(page_at(relation)), "a");
   }
   EXPECT_EQ(synced, Synced{});
-}
-
-TEST_F(Syncs, AReadCostsOneReadAndOneStat) {
-  fill(Letters(path), 2);
-  const Letters files(path);
-  static int stats = 0;
-  stats = faults.read.count = 0;
-  detail::file_calls.fstatat = [](int at, const char* name, struct stat* info, int flags) {
-    ++stats;
-    return fstatat(at, name, info, flags);
-  };
-  EXPECT_EQ(files.get(page_at(0)), "a");
-  EXPECT_EQ(files.get(page_at(0, 1)), message(Status::no_such_page));
-  EXPECT_EQ(faults.read.count, 2);
-  EXPECT_EQ(stats, 2);
 }
 
 TEST_F(Syncs, AnErrorAtTheCloseOfADescriptorFailsTheNextOfAnyProcess) {

@@ -3,7 +3,9 @@
 
 #include <csignal>
 
+#include "pool/instance.hpp"
 #include "storage/fixture.hpp"
+#include "support/await.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -78,7 +80,7 @@ TEST_F(Transfers, GrowingAddsZerosInPlaceOfATornPage) {
   EXPECT_EQ(files.get(page_at(1, 1)), std::string(1, '\0'));
 }
 
-TEST_F(Transfers, AnExtensionMakesOneCheckAndOneAppend) {
+TEST_F(Transfers, AnExtensionIsOneAppendAndLooksUpNoName) {
   const Letters files(path);
   Placed<BufferPool> pool({.buffers = 64, .max_clients = 2, .page_size = kLetterPage});
   BufferPool::Client clients[] = {*pool->attach(files), *pool->attach(files)};
@@ -90,13 +92,13 @@ TEST_F(Transfers, AnExtensionMakesOneCheckAndOneAppend) {
     ++stats;
     return fstatat(at, name, info, flags);
   };
-  for (std::uint32_t turn = 0; turn < 36; ++turn) {
-    if (turn == 6) {
+  for (std::uint32_t turn = 0; turn < 48; ++turn) {
+    if (turn == 18) {
       stats = faults.write.count = 0;
     }
     ASSERT_EQ(extend(turn), turn / 3);
   }
-  EXPECT_EQ(stats, 30);
+  EXPECT_EQ(stats, 0);
   EXPECT_EQ(faults.write.count, 30);
 }
 
@@ -118,6 +120,30 @@ TEST_F(Transfers, AnExtensionFindsTheEndWhereverItHasGone) {
       ASSERT_EQ(*one.size(page_at(1)), blocks);
     }
   }
+}
+
+// The reader asks again as soon as it has failed, and would win every race with a sleeper.
+TEST_F(Transfers, AReaderThatPollsTheEndOfAForkWaitsForItsExtension) {
+  const Letters files(path);
+  Placed<BufferPool> pool(kSmallPool);
+  BufferPool::Client reader = *pool->attach(files), extender = *pool->attach(files);
+  ASSERT_TRUE(extender.extend(page_at(1)).ok());
+  static std::atomic<int> reads;
+  static const detail::pool::RangeQueue* queue = nullptr;
+  reads = 0;
+  queue = &detail::open_pool(pool.memory())->control->io.ranges;
+  detail::file_calls.pread = [](int, void*, std::size_t, off_t) -> ssize_t {
+    ++reads;
+    await([] { return queue->barred.load(detail::relaxed) != 0; });
+    return 0;
+  };
+  const std::jthread extension([&] {
+    await([] { return reads != 0; });
+    EXPECT_TRUE(extender.extend(page_at(1)).ok());
+  });
+  EXPECT_EQ(reader.get(page_at(1, 1)).status(), Status::no_such_page);
+  EXPECT_TRUE(reader.get(page_at(1, 1)).ok());
+  EXPECT_EQ(reads, 1);
 }
 
 TEST_F(Transfers, TheLimitOnAFilesSizeIsNoSpace) {
@@ -170,8 +196,19 @@ TEST_F(DirectIo, GrowingNeedsNoFallocateAndReportsAFullDisk) {
   EXPECT_EQ(files.get(page_at(1, 2)), std::string(1, '\0'));
   EXPECT_TRUE(Segment::create(SegmentName::file((home / "segment").c_str()), {1 << 16}).ok());
   error = ENOSPC;
-  EXPECT_EQ(files->grow_fork(page_at(1, 3), 1), Status::no_space);
+  EXPECT_EQ(Letters(path, {.direct_io = true})->grow_fork(page_at(1, 3), 1), Status::no_space);
   EXPECT_EQ(*files->size(page_at(1)), 3U);
+}
+
+TEST_F(DirectIo, SpaceThatAnotherHasFreedIsReservedAgain) {
+  const Letters files(path, {.direct_io = true}), other(path);
+  for (std::uint32_t block = 0; block < 10; ++block) {
+    ASSERT_EQ(files->grow_fork(page_at(1, block), 1), Status::ok);
+  }
+  ASSERT_EQ(other->grow_fork(page_at(1, 10), 1), Status::ok);
+  ASSERT_EQ(other->drop(Range::blocks(page_at(1, 10))), Status::ok);
+  detail::file_calls.fallocate = [](int, int, off_t, off_t) { return errno = ENOSPC, -1; };
+  EXPECT_EQ(files->grow_fork(page_at(1, 10), 1), Status::no_space);
 }
 
 TEST_F(DirectIo, ALonePageIsWrittenFromACopy) {
@@ -212,7 +249,7 @@ TEST_F(DirectIo, TakesPagesAtAnyAddress) {
     EXPECT_EQ(files.get(page_at(shift, 1)), "B");
     EXPECT_EQ(files.get(page_at(shift, 3)), message(Status::no_such_page));
     const auto use = files->cache().open(page_at(shift), detail::FileCache::Access::read);
-    EXPECT_NE(fcntl(use->file().fd(), F_GETFL) & O_DIRECT, 0);
+    EXPECT_NE(fcntl((*use)->file.fd(), F_GETFL) & O_DIRECT, 0);
   }
 }
 

@@ -1,0 +1,137 @@
+// Files that are used with no check of their names, and then dropped or replaced.
+#include <csignal>
+#include <fstream>
+
+#include "storage/fixture.hpp"
+
+namespace bufmap::test {
+namespace {
+
+class Leases : public StorageTest {
+ protected:
+  Leases() {
+    EXPECT_EQ(files.put(page_at(1), 'o'), Status::ok);
+    EXPECT_EQ(files->sync(), Status::ok);
+  }
+
+  static void read_often(const Letters& reader) {
+    for (int i = 0; i < 10; ++i) {
+      ASSERT_EQ(reader.get(page_at(1)), "o");
+    }
+  }
+  void replace() const {
+    std::ofstream(home / "backup") << std::string(kLetterPage, 'r');
+    std::filesystem::rename(home / "backup", path + "/1_2_1_0");
+  }
+
+  const Letters files{path};
+  const std::string stale = message(Status::stale);
+};
+
+TEST_F(Leases, AReadOrAWriteIsOneCall) {
+  read_often(files);
+  ASSERT_EQ(files.put(page_at(1), 'o'), Status::ok);
+  const Letters late(path);
+  ASSERT_EQ(late.get(page_at(1)), "o");
+  faults.read.count = faults.write.count = 0;
+  detail::file_calls.fstatat = [](int, const char*, struct stat*, int) { return errno = EIO, -1; };
+  EXPECT_EQ(files.put(page_at(1), 'n'), Status::ok);
+  EXPECT_EQ(files.get(page_at(1)) + late.get(page_at(1)), "nn");
+  EXPECT_EQ(faults.read.count, 2);
+  EXPECT_EQ(faults.write.count, 1);
+}
+
+TEST_F(Leases, ADropEndsThem) {
+  const Letters dropper(path);
+  read_often(files);
+  ASSERT_EQ(dropper->drop(Range::fork(page_at(1))), Status::ok);
+  ASSERT_EQ(dropper.put(page_at(1), 'n'), Status::ok);
+  EXPECT_EQ(files.get(page_at(1)), "n");
+  EXPECT_EQ(files->sync(), Status::ok);
+}
+
+TEST_F(Leases, AFileMayBeReplacedAfterAFlush) {
+  read_often(files);
+  ASSERT_EQ(Letters(path)->sync(), Status::ok);
+  replace();
+  EXPECT_EQ(files.get(page_at(1)), "r");
+  EXPECT_EQ(files.put(page_at(1), 'n'), Status::ok);
+  EXPECT_EQ(files->sync(), Status::ok);
+}
+
+TEST_F(Leases, OneThatWasReplacedInUseIsRefusedUntilItIsDropped) {
+  const Letters other(path);
+  read_often(files);
+  replace();
+  ASSERT_EQ(files.put(page_at(1), 'l'), Status::ok);  // It goes to the old file.
+  EXPECT_EQ(other.get(page_at(1)), stale);
+  for (const Letters* user : {&other, &files}) {
+    EXPECT_EQ((*user)->sync(), Status::stale);
+    EXPECT_EQ(user->get(page_at(1)), stale);
+    EXPECT_EQ(user->put(page_at(1), 'o'), Status::stale);
+  }
+  EXPECT_EQ(Letters(path, {.read_only = true}).get(page_at(1)), "r");
+  ASSERT_EQ(other->drop(Range::relation(page_at(1))), Status::ok);
+  EXPECT_EQ(files.put(page_at(1), 'n'), Status::ok);
+  EXPECT_EQ(files->sync(), Status::ok);
+}
+
+TEST_F(Leases, SoIsOneThatWasRemoved) {
+  read_often(files);
+  std::filesystem::remove(path + "/1_2_1_0");
+  EXPECT_EQ(files->sync(), Status::stale);
+  EXPECT_EQ(files.put(page_at(1), 'n'), Status::stale);
+  ASSERT_EQ(files->drop(Range::fork(page_at(1))), Status::ok);
+  EXPECT_EQ(files->sync(), Status::ok);
+}
+
+TEST_F(Leases, APoolThatMayHoldTheOldFilesPagesIsStaleAndANewOneIsNot) {
+  Placed<BufferPool> pool(kSmallPool);
+  Child([&] {
+    BufferPool::Client client = *pool->attach(files);
+    read_often(files);
+    replace();
+    ASSERT_EQ(change(client, page_at(1), 'm'), Status::ok);
+    std::raise(SIGKILL);
+  }).wait();
+  EXPECT_EQ(pool->attach(files).status(), Status::stale);
+  Placed<BufferPool> fresh(kSmallPool);
+  EXPECT_EQ(fresh->attach(files)->flush(), Status::ok);
+  EXPECT_EQ(files.get(page_at(1)), "r");
+}
+
+TEST_F(Leases, TheLastClientToLeaveEndsThem) {
+  Placed<BufferPool> pool(kSmallPool);
+  {
+    const BufferPool::Client client = *pool->attach(files);
+    read_often(files);
+  }
+  replace();
+  EXPECT_EQ(pool->attach(files)->get_shared(page_at(1))->data()[0], std::byte{'r'});
+}
+
+TEST_F(Leases, AReaderDoesNotWaitForOne) {
+  const detail::StateLock stopped = *files->directory().lock();
+  read_often(files);
+  replace();
+  EXPECT_EQ(files.get(page_at(1)), "r");
+}
+
+TEST_F(Leases, FilesPastTheRoomForThemAreCheckedAtEachUse) {
+  const Letters many(path, {.open_files = 1});
+  for (std::uint32_t relation = 2; relation < detail::StateEntry::kRoom + 2; ++relation) {
+    std::filesystem::create_hard_link(path + "/1_2_1_0",
+                                      path + "/1_2_" + std::to_string(relation) + "_0");
+    for (int i = 0; i < 5; ++i) {
+      ASSERT_EQ(many.get(page_at(relation)), "o");
+    }
+  }
+  read_often(files);
+  replace();
+  EXPECT_EQ(files.get(page_at(1)), "r");
+  EXPECT_EQ(files.put(page_at(1), 'n'), Status::ok);
+  EXPECT_EQ(files->sync(), Status::ok);
+}
+
+}  // namespace
+}  // namespace bufmap::test
