@@ -99,6 +99,13 @@ constexpr StorageExtensions extensions_for() noexcept {
       return static_cast<T*>(context)->is_temporary(*fork) ? 1 : 0;
     };
   }
+  if constexpr (requires(T & self, Range range) {
+                  { self.forget(range) } -> std::same_as<Status>;
+                }) {
+    all.forget = [](void* context, const bufmap_range* range) noexcept {
+      return static_cast<int>(static_cast<T*>(context)->forget(Range(*range)));
+    };
+  }
   return all;
 }
 
@@ -115,6 +122,7 @@ inline constexpr StorageExtensions kExtensionsFor = extensions_for<T>();
 ///     Status write_pages(const Tag& first, std::span<const void* const> pages);
 ///     Status grow_fork(const Tag& first, std::uint32_t count);
 ///     Status sync_range(const Range* range, bool wait);
+///     Status forget(const Range& range);
 ///     bool is_temporary(const Tag& fork);
 template <StorageBackend T>
 Storage make_storage(T& backend) noexcept {
@@ -135,7 +143,8 @@ Storage make_storage(T& backend) noexcept {
   storage.sync = extensions.sync;
   if (extensions.bind_pool != nullptr || extensions.read_pages != nullptr ||
       extensions.write_pages != nullptr || extensions.grow_fork != nullptr ||
-      extensions.sync_range != nullptr || extensions.is_temporary != nullptr) {
+      extensions.sync_range != nullptr || extensions.is_temporary != nullptr ||
+      extensions.forget != nullptr) {
     static_cast<void>(set_extensions(storage, &extensions));  // They fit by construction.
   }
   return storage;

@@ -30,6 +30,6 @@ class FileLock {
 Status mark_in_use(const File& file, std::uint64_t byte = 0) noexcept;
 void unmark(const File& file, std::uint64_t byte = 0) noexcept;
 // Whether another description has that mark.
-Result<bool> is_in_use(const File& file, std::uint64_t byte = 0) noexcept;
+BUFMAP_API Result<bool> is_in_use(const File& file, std::uint64_t byte = 0) noexcept;
 
 }  // namespace bufmap::detail

@@ -20,8 +20,8 @@ namespace bufmap::detail::pool {
 // These errors come before the kernel is asked to write anything back.
 inline bool cannot_have_lost_writes(Status status, int cause) noexcept {
   return status == Status::out_of_memory || status == Status::read_failed ||
-         status == Status::busy || (status == Status::permission && cause != EROFS) ||
-         cause == EMFILE || cause == ENFILE;
+         status == Status::busy || status == Status::stale ||
+         (status == Status::permission && cause != EROFS) || cause == EMFILE || cause == ENFILE;
 }
 
 // The first sync that is sure to cover the writes that the caller has made or seen.

@@ -81,7 +81,7 @@ Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache) {
   Status status = !*shared                        ? check_boot(tie, cache)
                   : header.holder != cache.number ? Status::in_use
                                                   : Status::ok;
-  if (status != Status::ok || (!*shared && (status = state->forget_leases()) != Status::ok)) {
+  if (status != Status::ok || (!*shared && (status = state->reset_leases()) != Status::ok)) {
     return status;
   }
   // Only the cache whose sync has failed can know which pages to write again.
@@ -162,7 +162,7 @@ Binding::~Binding() {
   const Result<File> glance = directory_->open_file(DataDirectory::kState, O_RDONLY);
   Result<StateLock> state = glance && is_alone(*glance) ? directory_->lock() : Status::in_use;
   if (state && is_alone(state->file())) {
-    static_cast<void>(state->forget_leases());
+    static_cast<void>(state->reset_leases());
     tie_->directory = 0;
     if (tie_->is_renewed != 0 && !is_synced()) {
       static_cast<void>(renew(*state, *tie_, /*durably=*/false));

@@ -28,7 +28,6 @@ UsableExtensions usable_extensions(const Storage& storage) noexcept {
   if (storage.context != usable.context || storage.read != usable.read) {
     usable.read_pages = nullptr;
     usable.open_queue = nullptr;
-    usable.has_queue = nullptr;
     usable.start_write = nullptr;
   }
   if (storage.context != usable.context || storage.write != usable.write) {

@@ -55,6 +55,15 @@ class BoundStorage {
   Status drop(const Range& range) const noexcept {
     return change([&] { return storage_.drop(storage_.context, &range.fields()); });
   }
+  // For a pool that has forgotten the range's pages. Only whole forks concern the storage.
+  Status forget(const Range& range) const noexcept {
+    const auto& [scope, first, last] = range.fields();
+    const bool is_whole = scope != BUFMAP_SCOPE_BLOCKS || (first.block == 0 && last == UINT32_MAX);
+    return is_whole && extensions_.forget != nullptr
+               ? storage_status(extensions_.forget(extensions_.context, &range.fields()),
+                                Status::write_failed)
+               : Status::ok;
+  }
   // A `range` may leave out other forks, and then counts as no sync of the whole.
   BUFMAP_API Status sync(const Range* range = nullptr) const noexcept;
   // Of what this process has written. It does not wait, and the next sync reports any failure.
@@ -99,6 +108,7 @@ class BoundStorage {
   BUFMAP_API Status grow_fork(const Tag& first, std::uint32_t count,
                               const void* zeros) const noexcept;
 
+  std::uint64_t pool_number() const noexcept { return binding_.number(); }  // No other pool's.
   const UsableExtensions& extensions() const noexcept { return extensions_; }
 
  private:

@@ -21,6 +21,8 @@ constexpr std::size_t state_bytes(std::size_t entries) {
   return sizeof(StateHeader) + entries * sizeof(StateEntry);
 }
 
+bool is_lease(const StateEntry& entry) { return entry.kind == Kind::lease; }
+
 // A file that is too short has none.
 Status read_header(const File& file, StateHeader& header) {
   const Status status = file.read(std::as_writable_bytes(std::span(&header, 1)), 0);
@@ -87,7 +89,9 @@ Status DataDirectory::prepare_state(Result<File>& state) const noexcept {
     return home.status();
   }
   const bool is_here = old.directory == home->st_ino;
-  if (is_here && old.magic == StateHeader::kMagic) {
+  const std::size_t room = options().lists_files ? StateEntry::kRoom : 0;
+  if (is_here && old.magic == StateHeader::kMagic && old.entries >= room &&
+      old.entries <= (room != 0 ? StateEntry::kMost : 0)) {
     // A power failure may have left the file shorter than its header says.
     const Result<std::uint64_t> size = state->size();
     const std::size_t bytes = state_bytes(old.entries);
@@ -106,7 +110,7 @@ Status DataDirectory::prepare_state(Result<File>& state) const noexcept {
                                                     : 0);
   header.magic = StateHeader::kMagic;
   header.directory = home->st_ino;
-  header.entries = options().lists_files ? StateEntry::kRoom : 0;
+  header.entries = room;
   status = state->write_zeros(sizeof header, header.entries * sizeof(StateEntry));
   status = status == Status::ok && !is_here ? file().sync() : status;
   return status == Status::ok ? state->write(std::as_bytes(std::span(&header, 1)), 0) : status;
@@ -129,7 +133,7 @@ Status DataDirectory::reset_state() const noexcept {
     }
     return Status::ok;
   });
-  return status == Status::ok ? state->forget_leases() : status;
+  return status == Status::ok ? state->reset_leases() : status;
 }
 
 Result<StateLock> DataDirectory::lock(Timeout timeout) const noexcept {
@@ -266,20 +270,27 @@ Status StateLock::end_leases() noexcept {
     return named && *named == lease.detail;
   };
   if (status == Status::ok) {
-    status = strike_out(
-        [&](const auto& each) { return each.kind == Kind::lease && has_its_name(each); });
+    status = strike_out([&](const auto& each) { return is_lease(each) && has_its_name(each); });
   }
   return status == Status::ok ? kept : status;
 }
 
-Status StateLock::forget_leases() noexcept {
-  const auto is_lease = [](const StateEntry& each) { return each.kind == Kind::lease; };
-  Status status = std::ranges::any_of(entries(), is_lease) ? end_leases() : Status::ok;
-  if (status == Status::stale && header.token != 0) {
-    header.token = draw_random();
-    status = commit();
+Status StateLock::revoke_leases(const Range* range) noexcept {
+  ++header.round;
+  const Status status = commit();
+  const auto is_in_range = [&](const StateEntry& each) {
+    return is_lease(each) && touches(range, each.id);
+  };
+  return status == Status::ok ? strike_out(is_in_range) : status;
+}
+
+Status StateLock::reset_leases() noexcept {
+  const Status status = std::ranges::any_of(entries(), is_lease) ? end_leases() : commit();
+  if (status != Status::stale) {
+    return status;
   }
-  return status == Status::ok || status == Status::stale ? strike_out(is_lease) : status;
+  header.token = header.token != 0 ? draw_random() : 0;
+  return revoke_leases(nullptr);
 }
 
 void StateLock::count_failure(int cause) noexcept {

@@ -115,9 +115,11 @@ class StateLock {
   // Begins a round, and ends the leases whose files still have their names. Fails with stale if
   // another is left.
   Status end_leases() noexcept;
+  // Begins a round, and ends a range's leases whatever has become of their files.
+  Status revoke_leases(const Range* range) noexcept;
   // For when no cache has clients. It ends them all, and where end_leases() fails, every cache
   // becomes stale.
-  Status forget_leases() noexcept;
+  Status reset_leases() noexcept;
 
   void count_failure(int cause) noexcept;
   // Counts as failed each sync up to that number whose process has died. Returns whether any lives.

@@ -19,6 +19,12 @@ namespace bufmap::detail {
 // A fork, with the number of one of its segments in place of a block.
 using FileId = Tag;
 
+// Null stands for all forks.
+inline bool touches(const Range* range, FileId id) noexcept {
+  id.block = range != nullptr ? range->fields().first.block : 0;
+  return range == nullptr || range->contains(id);
+}
+
 struct FileName {
   char text[BUFMAP_MAX_FILE_NAME + 1];
 };

@@ -48,6 +48,7 @@ class ForkFiles {
   Status sync_range(const Range* range, bool wait) noexcept {
     return wait ? cache_.sync(range) : cache_.start_write_back(range);
   }
+  BUFMAP_API Status forget(const Range& range) noexcept;
   bool is_temporary(const Tag& fork) const noexcept { return directory_->is_temporary(fork); }
 
   DataDirectory& directory() const noexcept { return *directory_; }
@@ -64,7 +65,6 @@ class ForkFiles {
       return reinterpret_cast<std::uintptr_t>(page) % direct_io_alignment(page_size_) == 0;
     });
   }
-  int directory_descriptor() const noexcept { return directory_->file().fd(); }
 
  private:
   static constexpr std::uint64_t kWholeFork = std::uint64_t{1} << 32;
@@ -97,6 +97,12 @@ inline constexpr StorageExtensions kFileExtensions = [] {
   StorageExtensions all = extensions_for<ForkFiles>();
   all.bind_pool = ForkFiles::bind;
   all.unbind_pool = ForkFiles::unbind;
+  // Each ring on io_uring marks the directory's byte at its process's id.
+  all.has_queue = [](void* context, std::uint64_t process) noexcept {
+    const Result<bool> marked =
+        is_in_use(static_cast<ForkFiles*>(context)->directory().file(), process);
+    return marked.ok() && !*marked ? 0 : 1;
+  };
   return all;
 }();
 

@@ -288,6 +288,14 @@ Status ForkFiles::drop(const Range& range) noexcept {
   }
 }
 
+Status ForkFiles::forget(const Range& range) noexcept {
+  if (directory_->is_read_only()) {
+    return Status::ok;
+  }
+  Result<StateLock> state = directory_->lock();
+  return state ? state->revoke_leases(&range) : state.status();
+}
+
 Status ForkFiles::remove_listed(const Range& range) noexcept {
   return directory_->for_each(
       [&](const FileId& id, const char*) { return range.contains(id) ? remove(id) : Status::ok; });

@@ -36,12 +36,6 @@ struct DataFile {
   std::atomic<std::uint64_t> failures{0};  // STATE's count at that time.
 };
 
-// Null stands for all forks.
-inline bool touches(const Range* range, FileId id) noexcept {
-  id.block = range != nullptr ? range->fields().first.block : 0;
-  return range == nullptr || range->contains(id);
-}
-
 // Lists the file as unsynced. It comes both before and after a change.
 BUFMAP_API Status list_contents(const DataDirectory& directory, DataFile& data) noexcept;
 // It comes after a creation, or before a removal that is made under the same lock.

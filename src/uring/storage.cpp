@@ -13,6 +13,7 @@
 #include <bufmap/uring.hpp>
 
 #include <liburing.h>
+#include <pthread.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -60,7 +61,7 @@ Status open_ring(std::uint32_t depth, io_uring& ring) noexcept {
 bool register_files(io_uring& ring, std::uint32_t depth, const ForkFiles& files) noexcept {
   int all[kMaxDepth + 1];
   std::ranges::fill(all, -1);
-  const int own = all[depth] = openat(files.directory_descriptor(), ".", O_RDONLY | O_CLOEXEC);
+  const int own = all[depth] = openat(files.directory().file().fd(), ".", O_RDONLY | O_CLOEXEC);
   if (own < 0) {
     return false;
   }
@@ -68,6 +69,27 @@ bool register_files(io_uring& ring, std::uint32_t depth, const ForkFiles& files)
                     io_uring_register_files(&ring, all, depth + 1) == 0;
   close(own);
   return done;
+}
+
+// A forked child closes the rings that it inherits, or a dead parent's would seem to be at work.
+// Past this many, that merely takes until the child has gone too.
+constinit std::atomic<int> ring_descriptors[1024];
+
+void replace_descriptor(int old, int fd) noexcept {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    pthread_atfork(nullptr, nullptr, [] {
+      for (std::atomic<int>& each : ring_descriptors) {
+        if (each != 0) {
+          close(each.exchange(0));
+        }
+      }
+    });
+  });
+  static_cast<void>(std::ranges::any_of(ring_descriptors, [&](std::atomic<int>& each) {
+    int expected = old;
+    return each.compare_exchange_strong(expected, fd);
+  }));
 }
 
 // One that can get no ring refuses every transfer.
@@ -79,11 +101,16 @@ class Queue {
       io_uring_queue_exit(&ring_);
       has_ring_ = false;
     }
+    if (has_ring_) {
+      io_uring_ring_dontfork(&ring_);
+      replace_descriptor(0, ring_.ring_fd);
+    }
   }
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   ~Queue() {
     if (has_ring_) {
+      replace_descriptor(ring_.ring_fd, 0);
       io_uring_queue_exit(&ring_);
     }
   }
@@ -224,10 +251,6 @@ constexpr StorageExtensions kExtensions = [] {
   };
   all.close_queue = [](void* queue) noexcept {
     detail::destroy_private(static_cast<Queue*>(queue));
-  };
-  all.has_queue = [](void* context, std::uint64_t process) noexcept {
-    const int directory = static_cast<ForkFiles*>(context)->directory_descriptor();
-    return detail::test_byte_lock(directory, process) == detail::Liveness::dead ? 0 : 1;
   };
   all.queue_descriptor = [](void* queue) noexcept {
     return static_cast<Queue*>(queue)->descriptor();

@@ -6,6 +6,8 @@
 #include <span>
 #include <utility>
 
+#include "os/errors.hpp"
+
 namespace bufmap::test {
 
 void DiskImage::restore(const std::string& path) const {
@@ -72,12 +74,14 @@ void TestFileSystem::change_names(const NameChange& change) {
   name_changes_.push_back(change);
 }
 
-bool TestFileSystem::has_state_open_to_write() const {
-  const auto state = names_.find("STATE");
-  return state != names_.end() && std::ranges::any_of(descriptors_, [&](const auto& each) {
-           return each.second.node == state->second &&
-                  (fcntl(each.first, F_GETFL) & O_ACCMODE) == O_RDWR;
-         });
+// Each locks a byte of STATE after the first.
+bool TestFileSystem::has_listed_sync() const {
+  const detail::SavedErrno saved;
+  struct flock bytes = {F_WRLCK, SEEK_SET, 1, 0, 0};
+  const int state = ::open((path_ + "/STATE").c_str(), O_RDONLY);
+  const bool is_locked = fcntl(state, F_OFD_GETLK, &bytes) == 0 && bytes.l_type != F_UNLCK;
+  ::close(state);
+  return is_locked;
 }
 
 DiskImage TestFileSystem::cut_power(std::mt19937& random, double luck) const {
@@ -150,7 +154,7 @@ int TestFileSystem::sync(int fd) {
   const NodePointer node = self.descriptors_[fd].node;
   const int result = call(true, Call::sync, [&](int fault) {
     const int error = self.descriptors_[fd].take_error();
-    self.is_killed_ = fault == kKilledSyncer && error != 0 && self.has_state_open_to_write();
+    self.is_killed_ = fault == kKilledSyncer && error != 0 && self.has_listed_sync();
     return error;
   });
   if (result != 0) {
@@ -212,7 +216,7 @@ int TestFileSystem::close(int fd) {
   if (const auto entry = active->descriptors_.extract(fd)) {
     Node& node = *entry.mapped().node;
     node.is_unseen &= --node.descriptors != 0;
-    active->is_killed_ &= active->has_state_open_to_write();
+    active->is_killed_ = active->is_killed_ && active->has_listed_sync();
   }
   ::close(fd);
   return result;

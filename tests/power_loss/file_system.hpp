@@ -100,7 +100,7 @@ class TestFileSystem {
   static int check_write_back(int fd);
   static int open(int at, const char* name, int flags, mode_t mode);
   static int close(int fd);
-  bool has_state_open_to_write() const;
+  bool has_listed_sync() const;
   void change_names(const NameChange& change);
 
   static inline TestFileSystem* active = nullptr;

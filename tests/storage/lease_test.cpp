@@ -76,7 +76,18 @@ TEST_F(Leases, OneThatWasReplacedInUseIsRefusedUntilItIsDropped) {
   EXPECT_EQ(files->sync(), Status::ok);
 }
 
-TEST_F(Leases, SoIsOneThatWasRemoved) {
+TEST_F(Leases, ForgettingItsForkAcceptsTheReplacement) {
+  read_often(files);
+  replace();
+  const Letters other(path);
+  ASSERT_EQ(other->forget(Range::relation(page_at(2))), Status::ok);
+  EXPECT_EQ(files.get(page_at(1)), stale);
+  ASSERT_EQ(other->forget(Range::relation(page_at(1))), Status::ok);
+  EXPECT_EQ(files.get(page_at(1)), "r");
+  EXPECT_EQ(files->sync(), Status::ok);
+}
+
+TEST_F(Leases, OneThatWasRemovedInUseIsNotMadeAnew) {
   read_often(files);
   std::filesystem::remove(path + "/1_2_1_0");
   EXPECT_EQ(files->sync(), Status::stale);

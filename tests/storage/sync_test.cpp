@@ -236,6 +236,17 @@ TEST_F(Syncs, TheFirstCoversAllOfADirectoryWithNoSoundState) {
   }
 }
 
+TEST_F(Syncs, AStateWhoseListIsOfNoSoundLengthIsMadeAnew) {
+  fill(Letters(path), 1);
+  for (const std::uint64_t entries : {std::uint64_t{0}, ~std::uint64_t{0}}) {
+    const detail::File state = *detail::File::open((path + "/STATE").c_str(), O_RDWR);
+    ASSERT_EQ(
+        state.write(std::as_bytes(std::span(&entries, 1)), offsetof(detail::StateHeader, entries)),
+        Status::ok);
+    EXPECT_EQ(sync(Letters(path)), (Synced{"1_2_0_0", "data"}));
+  }
+}
+
 TEST_F(Syncs, EachFileIsSyncedOnceHoweverManyAreWritten) {
   for (const std::uint32_t open_files :
        {3U, 4000U}) {  // The cache overflows, or else the room in STATE.

@@ -1,4 +1,5 @@
 // The storage on io_uring, against the kernel. tests/pool has the pool's side of a queue.
+#include <bufmap/process.hpp>
 #include <bufmap/read_stream.hpp>
 #include <bufmap/uring.hpp>
 
@@ -137,12 +138,15 @@ TEST_F(Uring, ItReadsTheFileThatAnotherProcessMadeAnew) {
   EXPECT_EQ(value_of(client, block(0)), 9U);
 }
 
-// A forked child keeps the ring alive, as a slow disk would.
+// A forked child keeps the ring alive, as a slow disk would, through copies of its descriptor.
 TEST_F(Uring, ADeadClientsBuffersComeBackOnceItsRingHasGone) {
   const Shared<std::atomic<bool>> ring_may_go;
   Child([&] {
     PoolClient doomed = attach_to(files);
     ASSERT_EQ(doomed.prefetch(block(5), 10), Status::ok);
+    for (int fd = 3; fd < 64; ++fd) {
+      fcntl(fd, F_DUPFD, 64);
+    }
     if (fork() == 0) {
       await([&] { return ring_may_go->load(); });
       _exit(0);
@@ -158,6 +162,25 @@ TEST_F(Uring, ADeadClientsBuffersComeBackOnceItsRingHasGone) {
   EXPECT_EQ(pins_after_a_scan(), 10U);
   *ring_may_go = true;
   await([&] { return pins_after_a_scan() == 0; });
+}
+
+TEST_F(Uring, APlainStorageSeesADeadRingGoThoughAForkedChildLives) {
+  const Shared<std::atomic<std::uint64_t>> owner;
+  const Storage& plain = files;
+  const auto has_queue = [&] { return plain.extensions->has_queue(plain.context, *owner); };
+  Child([&] {
+    PoolClient doomed = attach_to(files);
+    ASSERT_EQ(doomed.prefetch(block(5), 10), Status::ok);
+    *owner = process_id();
+    EXPECT_EQ(has_queue(), 1);
+    if (fork() == 0) {
+      await([&] { return *owner == 0; });
+      _exit(0);
+    }
+    raise(SIGKILL);
+  }).wait();
+  await([&] { return has_queue() == 0; });
+  *owner = 0;
 }
 
 TEST_F(Uring, AStreamGoesOnWhenTheKernelRefusesItsReads) {
@@ -222,7 +245,7 @@ class UringWrites : public Uring {
       GTEST_SKIP() << "it needs io_uring and direct I/O";
     }
     storage_ = *uring::make_storage(direct_.emplace(std::move(*opened)));
-    ASSERT_EQ(calls().open_queue(storage_.context, kDepth, &queue), BUFMAP_OK);
+    open_queue();
   }
   void TearDown() override {
     if (queue != nullptr) {
@@ -231,6 +254,7 @@ class UringWrites : public Uring {
   }
 
   const StorageExtensions& calls() const { return *storage_.extensions; }
+  void open_queue() { ASSERT_EQ(calls().open_queue(storage_.context, kDepth, &queue), BUFMAP_OK); }
   int start_write(std::uint32_t ticket, const Tag& tag) {
     put(pages_[ticket], tag, 5);
     parts_[ticket] = pages_[ticket];
@@ -277,6 +301,7 @@ TEST_F(UringWrites, AWriteIsLeftForTheFirstSyncAfterItsEnd) {
 
 TEST_F(UringWrites, WritesThatTheKernelRefusesEndAsFailed) {
   EXPECT_TRUE(Child([&] {
+                open_queue();  // A child may not use its parent's.
                 deny(SYS_io_uring_enter, EAGAIN);
                 for (int round = 0; round < 3; ++round) {
                   for (std::uint32_t i = 0; i < kDepth; ++i) {

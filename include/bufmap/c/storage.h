@@ -24,17 +24,18 @@ typedef struct bufmap_storage {
   /** Fills `page`. Past the end of the fork it returns BUFMAP_E_NO_SUCH_PAGE. */
   int (*read)(void* context, const bufmap_tag* tag, void* page);
   /** Stores `page`. Writing the block after the last one extends or creates the fork. A failure
-   * must leave each byte either old or new. A write-ahead log is flushed before this call, by the
-   * `flush_log` hook of bufmap_pool_hooks. */
+   * must leave each byte either old or new. It need not flush a write-ahead log: the pool has
+   * already called the `flush_log` hook of bufmap_pool_hooks for this page. */
   int (*write)(void* context, const bufmap_tag* tag, const void* page);
   /** Counts the blocks of the fork that `fork` belongs to. One that does not exist has none. */
   int (*size)(void* context, const bufmap_tag* fork, uint32_t* blocks);
-  /** Removes the pages. A range of blocks always runs to the end of its fork. */
+  /** Removes the pages. A range of blocks always runs to the end of its fork. No hook precedes it,
+   * so a host logs the drop and flushes its log before it asks the pool. */
   int (*drop)(void* context, const bufmap_range* range);
   /** Makes every finished write and drop durable, whichever process made it. The pool takes an
    * error to mean that writes may be lost. The exceptions say that the storage could not get at a
-   * file to sync it: BUFMAP_E_READ_FAILED, _OUT_OF_MEMORY, _BUSY, _PERMISSION unless errno is
-   * EROFS, and any error with errno EMFILE or ENFILE. */
+   * file to sync it: BUFMAP_E_READ_FAILED, _OUT_OF_MEMORY, _BUSY, _STALE, _PERMISSION unless
+   * errno is EROFS, and any error with errno EMFILE or ENFILE. */
   int (*sync)(void* context);
   /** Both NULL, or as bufmap_storage_set_extensions() left them. */
   const struct bufmap_storage_extensions* extensions;
@@ -88,7 +89,8 @@ typedef struct bufmap_storage_extensions {
   /** Frees a queue that has nothing in flight. */
   void (*close_queue)(void* queue);
   /** Returns 0 only if no queue that a dead process opened can still read or write. `process` is
-   * its bufmap_process_id(). Without this, the buffers of its queued reads stay pinned for good. */
+   * its bufmap_process_id(). It always gets the context that the extensions were set with.
+   * Without this, queued reads go to private memory and are copied into the pool. */
   int (*has_queue)(void* context, uint64_t process);
   /** Queues what `write_pages` does, for blocks that the fork has. It need not begin before the
    * next `finish_read`, which also ends it. The pages stay unchanged until then, and the rest is as
@@ -107,8 +109,11 @@ typedef struct bufmap_storage_extensions {
    * for as long as the fork exists. It always gets the context that the extensions were set with.
    */
   int (*is_temporary)(void* context, const bufmap_tag* fork);
+  /** Says that the pool has forgotten every page of these forks, whose files another program may
+   * have replaced. It always gets the context that the extensions were set with. */
+  int (*forget)(void* context, const bufmap_range* range);
 
-  uint64_t reserved[2]; /**< Must be zero. */
+  uint64_t reserved[1]; /**< Must be zero. */
 } bufmap_storage_extensions;
 
 /** Records `extensions` and the present context in the storage, or clears them if it is NULL. Set
