@@ -233,7 +233,7 @@ class PartitionedTable {
     return reinterpret_cast<T*>(base_ + offset);
   }
   template <class T>
-  static const T& read(const T& value) noexcept {
+  static const T& read(T& value) noexcept {
     detail::os::note_read(&value, sizeof value);
     return value;
   }

@@ -48,7 +48,7 @@ class [[nodiscard]] Result {
  private:
   template <class Self>
   static auto& checked(Self& self) noexcept {
-    if (!self.ok()) [[unlikely]] {
+    if (!self.value_.has_value()) [[unlikely]] {
       detail::fatal(message(self.status_));
     }
     return *self.value_;

@@ -11,6 +11,13 @@ using bufmap::detail::to_code;
 using bufmap::detail::to_memory;
 
 struct bufmap_hazard_guard {
+  HazardDomain::Guard& get() noexcept {
+    if (bufmap::detail::kDebugChecks && !held) {
+      bufmap::detail::fatal("the hazard guard has been released");
+    }
+    return *held;
+  }
+
   std::optional<HazardDomain::Guard> held;
 };
 
@@ -66,16 +73,16 @@ void bufmap_hazard_release_guard(bufmap_hazard_guard* guard) { guard->held.reset
 uint64_t bufmap_hazard_protect(bufmap_hazard_guard* guard, const uint64_t* source) {
   // Pairs with the caller's release of the object into `source`.
   const uint64_t object =
-      guard->held->protect([&] { return __atomic_load_n(source, __ATOMIC_ACQUIRE); });
+      guard->get().protect([&] { return __atomic_load_n(source, __ATOMIC_ACQUIRE); });
   if (bufmap::detail::tsan::running()) {
     bufmap::detail::tsan::acquire_edge(const_cast<uint64_t*>(source));
   }
   return object;
 }
 
-void bufmap_hazard_set(bufmap_hazard_guard* guard, uint64_t object) { guard->held->set(object); }
+void bufmap_hazard_set(bufmap_hazard_guard* guard, uint64_t object) { guard->get().set(object); }
 
-void bufmap_hazard_reset(bufmap_hazard_guard* guard) { guard->held->reset(); }
+void bufmap_hazard_reset(bufmap_hazard_guard* guard) { guard->get().reset(); }
 
 int bufmap_hazard_retire(bufmap_hazard_client* client, uint64_t object) {
   return client == nullptr ? BUFMAP_E_NULL_ARGUMENT : to_code(client->client.retire(object));

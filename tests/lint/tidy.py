@@ -2,8 +2,7 @@
 """Runs clang-tidy over a build's compile commands, once for each translation unit.
 
 Most come as unity files, since parsing the standard headers takes most of the time. Version 22 is
-the first that does not also run every check on them. The slow path-sensitive analyzer covers the
-library alone.
+the first that does not also run every check on them.
 """
 
 import argparse
@@ -17,6 +16,10 @@ import sys
 from pathlib import Path
 
 LIBRARY = Path("src").resolve()
+# The analyzer is slow. The second check cannot see through a test's assertions, and the third flags
+# any pointer to a pointer that becomes void*.
+LIBRARY_ONLY = ("clang-analyzer-*", "bugprone-unchecked-optional-access",
+                "bugprone-multi-level-implicit-pointer-conversion")
 # Bounds the analyzer's search in each function.
 QUICKER = "-Xclang -analyzer-config -Xclang max-nodes=20000".split()
 
@@ -43,7 +46,7 @@ def sources_of(unit: Path) -> list[Path]:
 def tidy(database: Path, unit: Path) -> bool:
     left_out = ["-bugprone-suspicious-include"] if is_unity(unit) else []
     if not any(source.is_relative_to(LIBRARY) for source in sources_of(unit)):
-        left_out += ["-clang-analyzer-*"]
+        left_out += [f"-{check}" for check in LIBRARY_ONLY]
     command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", "-p", str(database),
                str(unit), f"--checks={','.join(left_out)}",
                *(f"--extra-arg={word}" for word in QUICKER)]

@@ -1,5 +1,6 @@
 // The hazard domain's C API.
 #include <bufmap/c/hazard.h>
+#include <bufmap/detail/os/fatal.hpp>
 
 #include <gtest/gtest.h>
 
@@ -61,6 +62,15 @@ TEST_F(HazardCApi, DetachReleasesEveryGuard) {
   EXPECT_EQ(bufmap_hazard_retire(client_, 7), BUFMAP_OK);
   bufmap_hazard_detach(std::exchange(client_, nullptr));
   EXPECT_EQ(sum_, 7U);
+}
+
+TEST_F(HazardCApi, DebugChecksCatchTheUseOfAReleasedGuard) {
+  if (!detail::kDebugChecks) {
+    GTEST_SKIP() << "debug checks are off";
+  }
+  ASSERT_EQ(bufmap_hazard_acquire_guard(client_, &guard_), BUFMAP_OK);
+  bufmap_hazard_release_guard(guard_);
+  EXPECT_DEATH(bufmap_hazard_set(guard_, 7), "the hazard guard has been released");
 }
 
 TEST_F(HazardCApi, BadInputHasItsOwnError) {
