@@ -8,8 +8,8 @@ endif()
 find_package(Threads REQUIRED)
 enable_testing()
 
-foreach(source table.c named_segment.c buffer_manager.cpp hazard_stack.cpp lwlock.cpp
-    engine/main.cpp)
+foreach(source table.c named_segment.c own_storage.c buffer_manager.cpp hazard_stack.cpp
+    lwlock.cpp engine/main.cpp)
   string(REGEX MATCH "^[a-z_]+" name ${source})
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE bufmap::bufmap Threads::Threads)
