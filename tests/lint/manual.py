@@ -1,5 +1,6 @@
 #!/usr/bin/python3
-"""Checks the manual: its snippets compile, its links work once installed, and its paths exist.
+"""Checks the manual: its snippets compile, its links work once installed, its paths exist, and
+its table of status codes has each one.
 
 A page's C blocks, and likewise its C++ blocks, are pasted into one function, each nested in the one
 before. The public and the common standard headers are included, and C++ uses namespace bufmap.
@@ -30,6 +31,8 @@ COMPILERS = {
 WARNINGS = ("-Wall", "-Wconversion", "-Werror", "-Wno-return-type", "-Wno-unused",
             "-Wunused-result", "-Wno-uninitialized", "-Wno-undefined-internal",
             "-ferror-limit=0", "-fno-caret-diagnostics")
+STATUS_CODES = "include/bufmap/c/status.h"
+STATUS_PAGE = "docs/status.md"
 BLOCK = re.compile(r"^ *```(\S*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 INCLUDE = re.compile(r"^ *#include .*", re.MULTILINE)
 
@@ -118,6 +121,14 @@ def path_problems(root: Path, page: Path) -> Iterator[str]:
             yield f"{page}:{line_of(text, path.start())}: there is no {path[1]}"
 
 
+def status_problems(root: Path) -> Iterator[str]:
+    codes = set(re.findall(r"X\([A-Z_]+, (\w+), -", (root / STATUS_CODES).read_text()))
+    cells = re.findall(r"^\| (`.*?) \|", (root / STATUS_PAGE).read_text(), re.MULTILINE)
+    listed = set(re.findall(r"`(\w+)`", " ".join(cells)))
+    yield from (f"{STATUS_PAGE}: {name} has no row" for name in sorted(codes - listed))
+    yield from (f"{STATUS_PAGE}: {name} is no status" for name in sorted(listed - codes))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -131,6 +142,7 @@ def main() -> int:
     if not options.links:
         found += [problem for page in pages for problem in path_problems(root, page)]
         found += snippet_problems(root, pages)
+        found += status_problems(root)
     print("\n".join(found) or f"manual: {len(pages)} pages pass")
     return 1 if found else 0
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from manual import link_problems, path_problems, snippet_problems
+from manual import (STATUS_CODES, STATUS_PAGE, link_problems, path_problems, snippet_problems,
+                    status_problems)
 
 
 def page_with(root: Path, text: str) -> Path:
@@ -46,3 +47,12 @@ def test_links(tmp_path: Path, link: str, cause: str | None) -> None:
 def test_a_path_must_exist(tmp_path: Path) -> None:
     page = page_with(tmp_path, "`docs/other.md`, `docs/*.md` and `src/engine`")
     assert list(path_problems(tmp_path, page)) == [f"{page}:1: there is no src/engine"]
+
+
+def test_the_table_of_codes_has_each_and_no_other(tmp_path: Path) -> None:
+    for name, text in ((STATUS_CODES, 'X(A, a, -2, "") X(B_C, b_c, -3, "") X(D, d, -4, "")'),
+                       (STATUS_PAGE, "| `a`, `d` | Not `b_c`. |\n| `e` | Gone. |\n")):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    assert list(status_problems(tmp_path)) == [f"{STATUS_PAGE}: b_c has no row",
+                                               f"{STATUS_PAGE}: e is no status"]
