@@ -59,10 +59,11 @@ Status DirtyPages<Design>::list(const std::optional<Range>& range, PageList& lis
   if (const auto lookups = range ? finder_.count_lookups(*range) : std::nullopt;
       lookups && (*lookups <= kAlwaysCheap || pool_.dirty.has_more_than(*lookups))) {
     const Status status = finder_.list_pages(range, kUnwritten, list);
-    const auto temporary = std::ranges::remove_if(list.pages(), [&](const ListedPage& page) {
+    const auto pages = list.pages();
+    const auto end = std::remove_if(pages.begin(), pages.end(), [&](const ListedPage& page) {
       return session_.storage.is_temporary(page.tag);
     });
-    list.keep_first(list.size() - temporary.size());
+    list.keep_first(static_cast<std::size_t>(end - pages.begin()));
     return status;
   }
   list.keep_first(0);
