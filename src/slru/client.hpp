@@ -172,6 +172,7 @@ class SlruClient {
   SlruFiles files_;
   Slru::LogHook flush_log_;
   void* context_;
+  std::uint64_t truncated_ = 0;  // The cutoff of this client's last whole truncation.
 };
 
 }  // namespace bufmap::detail

@@ -95,11 +95,20 @@ Result<File> SlruFiles::write_unsynced(std::span<const Page> pages) const noexce
   return status == Status::ok ? std::move(file) : status;
 }
 
-Status SlruFiles::remove_before(std::uint64_t segment) const noexcept {
+// A few files are removed by name, which spares a listing of all the others.
+Status SlruFiles::remove_before(std::uint64_t segment, std::uint64_t first) const noexcept {
+  constexpr std::uint64_t kMostByName = 32;
   return change([&] {
-    const Status status = directory_->for_each([&](const FileId& id, const char* name) {
-      return segment_in(id) < segment ? directory_->remove(name) : Status::ok;
-    });
+    Status status = Status::ok;
+    if (segment - first > kMostByName) {
+      status = directory_->for_each([&](const FileId& id, const char* name) {
+        return segment_in(id) < segment ? directory_->remove(name) : Status::ok;
+      });
+    } else {
+      for (; first < segment && status == Status::ok; ++first) {
+        status = directory_->remove(file_of_page(*directory_, first * Slru::kSegmentPages).text);
+      }
+    }
     return status == Status::ok && !scratch_ ? directory_->file().sync() : status;
   });
 }

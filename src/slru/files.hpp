@@ -58,8 +58,8 @@ class SlruFiles {
   // Makes what is read durable, whatever an earlier cache has left unsynced or failed to sync.
   Status repair() const noexcept { return directory_->sync_all(/*reread=*/true); }
 
-  // Leaves alone any file that is not named as a segment is.
-  Status remove_before(std::uint64_t segment) const noexcept;
+  // Leaves alone any file that is not named as a segment is. Those before `first` are gone.
+  Status remove_before(std::uint64_t segment, std::uint64_t first = 0) const noexcept;
   // The page after the last that any file holds.
   Result<std::uint64_t> end_page() const noexcept;
 

@@ -5,6 +5,21 @@
 #include "slru/client.hpp"
 
 namespace bufmap::detail {
+namespace {
+
+// It needs no lock: a change that came before the call shows in a state until it is durable, and
+// an edit in the version.
+bool may_need_flush(const SlruBank& bank) {
+  constexpr SlruBank::State kSettled = SlruBank::kValid | SlruBank::kReading;
+  unsigned states = bank.version() % 2 != 0 ? SlruBank::kDirty : 0;
+#pragma GCC unroll 8
+  for (std::size_t way = 0; way < SlruBank::kWays; ++way) {
+    states |= bank.state(way);
+  }
+  return (states | kSettled) != kSettled;
+}
+
+}  // namespace
 
 SlruClient::Write SlruClient::begin_write(Place place) const noexcept {
   place.bank->begin_write(place.way, self_);
@@ -95,6 +110,9 @@ Status SlruClient::flush() noexcept {
   }
   Status outcome = Status::ok;
   for (SlruBank& bank : banks_) {
+    if (!may_need_flush(bank)) {
+      continue;
+    }
     const Locked locked(bank, self_);
     for (std::size_t way = 0; way < SlruBank::kWays; ++way) {
       const Status status = settle({&bank, way}, bank.page(way), Purpose::flush);
@@ -109,17 +127,22 @@ Status SlruClient::flush() noexcept {
 }
 
 // Bars the old pages, then empties their buffers, then removes their files. By the last step no
-// write of an old page is under way or can begin, so no file comes back.
+// write of an old page is under way or can begin, so no file comes back. So the next call need
+// look only at the pages from this one's cutoff on.
 Status SlruClient::truncate(std::uint64_t page) noexcept {
   if (const Status status = admit(page); status != Status::ok || read_only_) {
     return status != Status::ok ? status : Status::read_only;
   }
   const std::uint64_t cutoff = segment_of(page) * Slru::kSegmentPages;
+  if (cutoff <= truncated_) {
+    return Status::ok;
+  }
   std::uint64_t first = header_.first_page.load(relaxed);
   while (first < cutoff && !header_.first_page.compare_exchange(first, cutoff, relaxed, relaxed)) {
   }
 
-  for (SlruBank& bank : banks_) {
+  for (std::uint64_t i = 0; i < std::min<std::uint64_t>(cutoff - truncated_, banks_.size()); ++i) {
+    SlruBank& bank = bank_of(truncated_ + i);
     const Locked locked(bank, self_);
     for (std::size_t way = 0; way < SlruBank::kWays; ++way) {
       while (bank.page(way) < cutoff && (bank.state(way) & SlruBank::kInIo) != 0) {
@@ -130,7 +153,9 @@ Status SlruClient::truncate(std::uint64_t page) noexcept {
       }
     }
   }
-  return files_.remove_before(segment_of(page));
+  const Status status = files_.remove_before(segment_of(cutoff), segment_of(truncated_));
+  truncated_ = status == Status::ok ? cutoff : truncated_;
+  return status;
 }
 
 // Only a page that has been written has a file, so the last file stands for all.
