@@ -3,7 +3,8 @@
 // A cleaner that has been round the lanes and found nothing naps, each time for longer, and at last
 // sleeps. A miss that meets a dirty victim wakes it. So it keeps ahead of steady misses, and costs
 // nothing beside a pool that evicts only clean pages. The bell only advises: a wake-up that is
-// lost costs a miss one more write, and a dead sleeper one futile wake-up.
+// lost costs a miss one more write, and a dead sleeper one futile wake-up. Nobody rings once a
+// death has ended the pool, so a sleeper looks for that each second.
 #pragma once
 
 #include <algorithm>
@@ -32,6 +33,7 @@ class Cleaner {
 
  private:
   static constexpr std::chrono::microseconds kFirstNap{100}, kLongestNap{25'600};
+  static constexpr std::chrono::seconds kLongestSleep{1};
 
   Tag tag_in(BufferId buffer) const noexcept { return pool_.descriptor(buffer).key().tag(); }
   Status step(std::size_t budget, std::size_t& written) noexcept;
@@ -92,7 +94,7 @@ template <class Design>
 void Cleaner<Design>::rest(Instant deadline) noexcept {
   const bool naps = nap_ <= kLongestNap;
   bell_.store(1, relaxed);
-  sleep_on(&bell_, 1, naps ? std::min(deadline, os::now() + nap_) : deadline);
+  sleep_on(&bell_, 1, std::min(deadline, os::now() + (naps ? nap_ : kLongestSleep)));
   if (const bool was_woken = bell_.load(relaxed) == 0; was_woken || naps) {
     idle_lanes_ = 0;
     nap_ = was_woken ? kFirstNap : 2 * nap_;

@@ -14,6 +14,7 @@
 #include "pool/late_writes.hpp"
 #include "pool/pins.hpp"
 #include "pool/range_locks.hpp"
+#include "pool/syncs.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -32,6 +33,7 @@ class Dropper {
   Status retry_past_the_dead(Attempt attempt) noexcept;
   Status remove_pages(const Range& range, bool drops) noexcept;
   Result<BufferId> close_for_drop(const Tag& tag) noexcept;
+  void forget_page(const ListedPage& page) noexcept;
 
   Session<Design>& session_;
   Pins<Design>& pins_;
@@ -102,22 +104,31 @@ Status Dropper<Design>::remove_pages(const Range& range, bool drops) noexcept {
     status = session_.storage.drop(range);
   }
   for (const ListedPage& page : pages.first(closed)) {
-    Descriptor& descriptor = pool_.descriptor(page.buffer);
-    BufferIo& io = pool_.io[page.buffer];
     if (status != Status::ok) {
-      descriptor.open(~Word{0});
+      pool_.descriptor(page.buffer).open(~Word{0});
       continue;
     }
+    BufferIo& io = pool_.io[page.buffer];
+    drops ? io.clear() : forget_page(page);
     io.oldest_in_write.store(0, relaxed);
-    if (drops) {
-      io.clear();
-    } else {
-      descriptor.begin_change();
-      forget_writes(io, pool_.control->io.syncs);  // The storage keeps what was written.
-    }
     frames_.abandon_load(page.buffer);
   }
   return status;
+}
+
+// The storage keeps what was written of the page, so a failed sync can still lose that.
+template <class Design>
+void Dropper<Design>::forget_page(const ListedPage& page) noexcept {
+  Descriptor& descriptor = pool_.descriptor(page.buffer);
+  BufferIo& io = pool_.io[page.buffer];
+  SyncState& syncs = pool_.control->io.syncs;
+  // The mark of a queued write that failed has erased the number of the last good one.
+  if ((descriptor.state() & kWritten) != 0 && io.awaited_sync.load(relaxed) == 0 &&
+      !session_.storage.is_temporary(page.tag)) {
+    io.awaited_sync.store(next_sync(syncs), relaxed);
+  }
+  descriptor.begin_change();  // From here on, recovery frees the buffer.
+  forget_writes(io, syncs);
 }
 
 // Returns the page's buffer, closed, or BUFMAP_NONE if the pool does not have the page.

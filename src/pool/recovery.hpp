@@ -144,6 +144,9 @@ void Repair<Design>::end_claim(BufferId buffer) noexcept {
     map_.erase(key, pool_.hash(key));
   }
   forget_writes(pool_.io[buffer], pool_.control->io.syncs);
+  if ((seen & kQueued) == 0) {  // A page that was being forgotten may have had a failed write.
+    pool_.io[buffer].oldest_in_write.store(0, relaxed);
+  }
   descriptor.end_claim(kExclusion | kQueued, 0);
   replacement_.freed(buffer);
 }
@@ -168,10 +171,13 @@ void Repair<Design>::end_resize() noexcept {
 // An exclusive lock is a hold too, and is counted only if no slot names it.
 template <class Design>
 bool has_holds(const Shared<Design>& pool, std::uint32_t slot) noexcept {
-  return pool.records[slot].holds.get() != 0 ||
-         std::ranges::any_of(slots_of(pool.clients, slot), [](const Slot& pin) {
-           return PinName{HazardSlots::read(pin)}.mode() == LockMode::exclusive;
-         });
+  std::uint64_t names = 0;
+#pragma GCC unroll 16
+  for (const Slot& pin : slots_of(pool.clients, slot)) {
+    names |= HazardSlots::read(pin);
+  }
+  return (names & PinName::kind(kNowhere, LockMode::exclusive)) != 0 ||
+         pool.records[slot].holds.get() != 0;
 }
 
 // Frees the slots of dead clients, and returns how many.

@@ -1,4 +1,6 @@
 // What the pool's upkeep costs, in atomic steps. None may grow with the pool.
+#include <bufmap/slru.hpp>
+
 #include <gtest/gtest.h>
 
 #include <chrono>
@@ -9,6 +11,7 @@
 #include "observer/observer.hpp"
 #include "pool/instance.hpp"
 #include "support/clients.hpp"
+#include "support/files.hpp"
 #include "support/printers.hpp"
 #include "support/shared_memory.hpp"
 
@@ -45,7 +48,10 @@ struct BlankDisk {
 
 // Its clock moves only in a sleep, which nobody ends early.
 struct Cost : detail::Observer {
-  void before(Step /*step*/, const Access& /*access*/) override { ++steps; }
+  void before(Step step, const Access& /*access*/) override {
+    ++steps;
+    changes += step != Step::load ? 1U : 0U;
+  }
   bool is_dead(detail::ProcessId /*process*/, const void* /*shared*/) override {
     ++system_calls;
     return false;
@@ -56,8 +62,12 @@ struct Cost : detail::Observer {
     time = deadline;
     return false;
   }
+  int futex_wake(const void*, int, std::uint32_t) override {
+    ++wakeups;
+    return 0;
+  }
 
-  unsigned steps = 0, system_calls = 0;
+  unsigned steps = 0, changes = 0, system_calls = 0, wakeups = 0;
   Instant time = 1s;
 };
 
@@ -207,17 +217,79 @@ TEST(PoolCosts, AnIdleCleanerSleeps) {
   expect_no_growth([](Scene& scene, std::uint32_t buffers) {
     scene.get_all(buffers - 1, 1);
     std::size_t written = 0;
-    const auto clean_for_an_hour = [&] {
-      EXPECT_EQ(scene.client.clean(16, written, detail::deadline_after(1h)), Status::ok);
+    const auto clean_for_a_while = [&] {
+      EXPECT_EQ(scene.client.clean(16, written, detail::deadline_after(3s)), Status::ok);
     };
     scene.get(block(buffers - 1), true);
-    scene.measure(clean_for_an_hour);
+    scene.measure(clean_for_a_while);
     EXPECT_EQ(written, 1U);
-    EXPECT_LT(scene.measure(clean_for_an_hour).system_calls, 16U);  // Its naps grow longer.
-    const Cost& cost = scene.measure(clean_for_an_hour);
-    EXPECT_EQ(cost.system_calls, 1U);
+    EXPECT_LT(scene.measure(clean_for_a_while).system_calls, 16U);  // Its naps grow longer.
+    const Cost& cost = scene.measure(clean_for_a_while);
+    EXPECT_EQ(cost.system_calls, 3U);
     return cost.steps;
   });
+}
+
+TEST(PoolCosts, OnlyADirtyVictimWakesASleepingCleanerAndOnlyOnce) {
+  Scene scene(kSmall);
+  scene.get_all(kSmall, 1);
+  std::size_t written = 0;
+  scene.measure(
+      [&] { static_cast<void>(scene.client.clean(1, written, detail::deadline_after(1s))); });
+  EXPECT_EQ(scene.measure([&] { scene.get_all(kSmall, 2); }).wakeups, 0U);
+  EXPECT_EQ(scene.measure([&] { scene.get_all(kSmall, 3, true); }).wakeups, 1U);
+}
+
+TEST(PoolCosts, ACleanerThatSleepsWithNoDeadlineLearnsThatThePoolHasEnded) {
+  Scene scene(8);
+  struct Ending : Cost {
+    bool futex_wait(const void* word, std::uint32_t seen, Instant end,
+                    std::uint32_t mask) override {
+      EXPECT_NE(end, detail::kNever);
+      header->abandoned.store(time > 5s ? 1 : 0, detail::relaxed);
+      return Cost::futex_wait(word, seen, end, mask);
+    }
+    detail::pool::Header* header = nullptr;
+  } ending;
+  ending.header = scene.pool.header;
+  const detail::Observing observing(&ending);
+  std::size_t written = 0;
+  EXPECT_EQ(scene.client.clean(1, written, detail::kNever), Status::client_died);
+}
+
+TEST(PoolCosts, AMissFindsTheOneFreeBufferAtOnce) {
+  const auto cost = [](std::uint32_t buffers) {
+    Scene scene(buffers);
+    scene.get_all(buffers + 1, 1);
+    unsigned steps = 0;
+    for (std::uint32_t i = 0; i < 16; ++i) {
+      EXPECT_EQ(scene.client.forget(Range::blocks(block(i * 999), i * 999)), Status::ok);
+      steps += scene.measure([&] { scene.get_all(2, 2 + i); }).steps;
+    }
+    EXPECT_EQ(scene.pool.stats().used, buffers);
+    return steps;
+  };
+  EXPECT_LE(cost(280'000), cost(28'000) * 5 / 4);  // The larger has more words than groups.
+}
+
+TEST(PoolCosts, AnSlrusTruncationFollowsItsPagesAndAFlushLocksNoCleanBank) {
+  const auto cost = [](std::size_t buffers) {
+    const TempDirectory directory;
+    Placed<Slru> slru({directory.c_str(), buffers, 512});
+    Slru::Client client = *slru->attach();
+    EXPECT_EQ(client.truncate(6400), Status::ok);
+    EXPECT_TRUE(client.zero(6400) && client.zero(6432));
+    Cost flush, truncation;
+    {
+      const detail::Observing observing(&flush);
+      EXPECT_EQ(client.flush(), Status::ok);
+    }
+    const detail::Observing observing(&truncation);
+    EXPECT_EQ(client.truncate(6432), Status::ok);
+    EXPECT_EQ(client.read(6400, 0, {}), Status::no_such_page);
+    return std::pair(flush.changes, truncation.steps);
+  };
+  EXPECT_EQ(cost(10'240), cost(1024));
 }
 
 TEST(PoolCosts, AMissBesideAFullDiskDoesBoundedWork) {

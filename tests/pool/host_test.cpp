@@ -93,6 +93,21 @@ TEST_F(PoolHost, AFailedSyncStillCountsTheWriteOfAForgottenPage) {
   EXPECT_EQ(client.flush(), Status::writes_lost);
 }
 
+TEST_F(PoolHost, ItDoesSoAfterAQueuedWriteOfThatPageHasFailed) {
+  start(8);
+  QueuedStorage queued(storage);
+  queued.queues_writes = true;
+  PoolClient client = *pool().attach(queued.storage());
+  change(client, {0});
+  ASSERT_EQ(client.flush(Range::fork(block(0)), Sync::none), Status::ok);
+  change(client, {0, 2});
+  fail("write", Status::write_failed);
+  ASSERT_EQ(client.flush(Range::fork(block(0)), Sync::none), Status::write_failed);
+  ASSERT_EQ(client.forget(Range::fork(block(0))), Status::ok);
+  fail("sync", Status::sync_failed);
+  EXPECT_EQ(client.flush(), Status::writes_lost);
+}
+
 TEST_F(PoolHost, ARangeIsWrittenWithNoSyncOrWithThatOfItsOwnFiles) {
   PoolClient client = start(8);
   change(client, {0}, 8);

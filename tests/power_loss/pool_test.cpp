@@ -61,6 +61,7 @@ class PoolWorkload : public Workload {
     }
     if (!reader_) {
       queue_.emplace(processes_[0].files.value()).copy = QueuedStorage::Copy::at_start;
+      queue_->queues_writes = true;
       Result<BufferPool::Client> attached = pool_.attach(queue_->storage());
       if (!attached) {
         return attached.status();
@@ -82,10 +83,11 @@ class PoolWorkload : public Workload {
   Status step(const Dice& dice) override {
     using Self = PoolWorkload;
     static constexpr Status (Self::*kOperations[])() = {
-        &Self::extend,     &Self::extend,     &Self::extend,   &Self::change, &Self::change,
-        &Self::change,     &Self::overwrite,  &Self::look,     &Self::clean,  &Self::flush,
-        &Self::flush_fork, &Self::checkpoint, &Self::truncate, &Self::drop,   &Self::restart,
-        &Self::prefetch,   &Self::stream};
+        &Self::extend,   &Self::extend,         &Self::extend,     &Self::change,
+        &Self::change,   &Self::change,         &Self::overwrite,  &Self::look,
+        &Self::clean,    &Self::flush,          &Self::flush_fork, &Self::checkpoint,
+        &Self::truncate, &Self::drop,           &Self::restart,    &Self::prefetch,
+        &Self::stream,   &Self::flush_in_queue, &Self::sync_fork};
     dice_ = dice;
     return (this->*kOperations[dice.operation % std::size(kOperations)])();
   }
@@ -227,6 +229,25 @@ class PoolWorkload : public Workload {
         return name.file == file() ||
                (last > kZeros && (*oldest == 0 || std::cmp_less(last, *oldest)));
       });
+    }
+    return status;
+  }
+
+  Status flush_in_queue() {
+    const Status status = reader_.value().flush();
+    if (status == Status::ok) {
+      promises_.make_durable(promises_.now());
+    }
+    return status;
+  }
+
+  // One client writes the fork, and another syncs only that.
+  Status sync_fork() {
+    const Range fork = Range::fork(kHistoryForks[file()]);
+    Status status = reader_.value().flush(fork, BufferPool::Sync::none);
+    status = status == Status::ok ? client().flush(fork, BufferPool::Sync::range) : status;
+    if (status == Status::ok) {
+      promises_.make_durable(promises_.now(), [&](PageName name) { return name.file == file(); });
     }
     return status;
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace bufmap::test {
@@ -61,6 +62,15 @@ class QueuedStorage {
     Storage storage = make_storage(*this);
     static_cast<void>(set_extensions(storage, queues_writes ? &kWithWrites : &kExtensions));
     return storage;
+  }
+
+  // Carries out the writes that killed clients left in flight, and counts them. It needs `records`.
+  unsigned end_abandoned_writes() {
+    const auto count = static_cast<unsigned>(writes_.size());
+    for (const Transfer& write : std::exchange(writes_, {})) {
+      static_cast<void>(transfer(write));
+    }
+    return count;
   }
 
   bool queues_writes = false;  // Set it before storage(). All that follows holds for them too.
@@ -122,6 +132,9 @@ class QueuedStorage {
         self.lengths.push_back(static_cast<std::uint32_t>(read.pages.size()));
         self.targets.insert(self.targets.end(), read.pages.begin(), read.pages.end());
         self.most_in_flight = std::max(self.most_in_flight, reads.size());
+        if (read.is_write) {
+          self.writes_.push_back(read);
+        }
       }
     }
     return static_cast<int>(self.starting);
@@ -142,10 +155,15 @@ class QueuedStorage {
     for (void* const page : self.records ? read.pages : std::span<void* const>()) {
       std::erase(self.targets, page);
     }
+    if (self.records) {
+      std::erase_if(self.writes_,
+                    [&](const Transfer& write) { return write.pages.data() == read.pages.data(); });
+    }
     return static_cast<int>(self.copy == Copy::at_start ? read.status : self.transfer(read));
   }
 
   Storage inner_;
+  std::vector<Transfer> writes_;  // Those in flight, in any queue.
 };
 
 }  // namespace bufmap::test
