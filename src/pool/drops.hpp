@@ -55,11 +55,17 @@ Status Dropper<Design>::drop(const Range& range) noexcept {
   });
 }
 
+// The storage is told first, or a load could still bring a page of a file that has been replaced.
 template <class Design>
 Status Dropper<Design>::forget(const Range& range) noexcept {
-  fence(seq_cst);  // Pairs with the fence in RangeLocks::admit().
-  return range.valid() ? retry_past_the_dead([&] { return remove_pages(range, false); })
-                       : Status::bad_range;
+  if (!range.valid()) {
+    return Status::bad_range;
+  }
+  return retry_past_the_dead([&] {
+    const Status status = session_.storage.forget(range);
+    fence(seq_cst);  // Pairs with the fence in RangeLocks::admit().
+    return status == Status::ok ? remove_pages(range, false) : status;
+  });
 }
 
 // The pin that defeats `Status attempt()` may be a dead client's.

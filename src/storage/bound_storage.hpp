@@ -55,7 +55,7 @@ class BoundStorage {
   Status drop(const Range& range) const noexcept {
     return change([&] { return storage_.drop(storage_.context, &range.fields()); });
   }
-  // For a pool that has forgotten the range's pages. Only whole forks concern the storage.
+  // For a pool that will forget the range's pages. Only whole forks concern the storage.
   Status forget(const Range& range) const noexcept {
     const auto& [scope, first, last] = range.fields();
     const bool is_whole = scope != BUFMAP_SCOPE_BLOCKS || (first.block == 0 && last == UINT32_MAX);

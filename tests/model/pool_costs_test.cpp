@@ -278,7 +278,8 @@ TEST(PoolCosts, AnSlrusTruncationFollowsItsPagesAndAFlushLocksNoCleanBank) {
     Placed<Slru> slru({directory.c_str(), buffers, 512});
     Slru::Client client = *slru->attach();
     EXPECT_EQ(client.truncate(6400), Status::ok);
-    EXPECT_TRUE(client.zero(6400) && client.zero(6432));
+    EXPECT_TRUE(client.zero(6400));
+    EXPECT_TRUE(client.zero(6432));
     Cost flush, truncation;
     {
       const detail::Observing observing(&flush);

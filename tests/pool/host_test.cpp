@@ -59,6 +59,10 @@ TEST_F(PoolHost, ARefusedForgettingKeepsEveryPage) {
   Page held = *client.get(block(2));
   EXPECT_EQ(client.forget(Range::fork(block(0))), Status::page_pinned);
   EXPECT_EQ(client.forget(Range::blocks(block(1), 0)), Status::bad_range);
+  extensions.forget = [](void* /*context*/, const bufmap_range* /*range*/) -> int {
+    return BUFMAP_E_BUSY;
+  };
+  EXPECT_EQ(attach().forget(Range::fork(block(0))), Status::busy);
   held.lock_shared();
   EXPECT_EQ(client.forget(Range::blocks(block(0), 0)), Status::lock_state);
   EXPECT_EQ(stats().dirty, 3U);

@@ -27,6 +27,20 @@ TEST_F(PoolPages, ReadsAPageOnceAndThenHits) {
   EXPECT_EQ(stats().used, 1U);
 }
 
+TEST_F(PoolPages, AFileThatWasReplacedIsReadAnewOnceItIsForgotten) {
+  make_relation(64);
+  start(8);
+  PoolClient client = *pool().attach(files);
+  std::filesystem::copy_file(directory / "1_2_7_0", directory / "backup");
+  for (std::uint32_t i = 0; i < 64; ++i) {  // So the storage stops checking the file's name.
+    set_value(client, block(i), 1);
+  }
+  std::filesystem::rename(directory / "backup", directory / "1_2_7_0");
+  ASSERT_EQ(client.forget(Range::fork(block(0))), Status::ok);
+  EXPECT_EQ(value_of(client, block(0)), 0U);
+  EXPECT_EQ(value_of(client, block(63)), 0U);
+}
+
 TEST_F(PoolPages, EvictionWritesDirtyPagesBack) {
   make_relation(20);
   PoolClient client = start(3);

@@ -109,6 +109,17 @@ TEST_F(Uring, APrefetchArrivesWithNoWait) {
   EXPECT_EQ(stats().reads, 10U);
 }
 
+TEST_F(Uring, AnEventLoopPollsForItsReads) {
+  PoolClient client = attach_to(files);
+  ASSERT_EQ(client.prefetch(block(0), 100), Status::ok);
+  ASSERT_GE(client.poll_reads()->descriptor, 0);
+  for (auto reads = *client.poll_reads(); reads.count != 0; reads = *client.poll_reads()) {
+    pollfd ready{reads.descriptor, POLLIN, 0};
+    ASSERT_EQ(detail::uninterrupted([&] { return poll(&ready, 1, -1); }), 1);
+  }
+  EXPECT_EQ(stats().used, 100U);
+}
+
 TEST_F(Uring, AShortReadAndAMissingFileGetTheirUsualErrors) {
   std::filesystem::resize_file(directory / "1_2_7_0", 2 * kPageSize + 100);
   PoolClient client = attach_to(files);

@@ -109,8 +109,8 @@ typedef struct bufmap_storage_extensions {
    * for as long as the fork exists. It always gets the context that the extensions were set with.
    */
   int (*is_temporary)(void* context, const bufmap_tag* fork);
-  /** Says that the pool has forgotten every page of these forks, whose files another program may
-   * have replaced. It always gets the context that the extensions were set with. */
+  /** Says that the pool is about to forget every page of these forks, whose files another program
+   * may have replaced. It always gets the context that the extensions were set with. */
   int (*forget)(void* context, const bufmap_range* range);
 
   uint64_t reserved[1]; /**< Must be zero. */
