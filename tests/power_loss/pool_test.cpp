@@ -87,7 +87,7 @@ class PoolWorkload : public Workload {
         &Self::change,   &Self::change,         &Self::overwrite,  &Self::look,
         &Self::clean,    &Self::flush,          &Self::flush_fork, &Self::checkpoint,
         &Self::truncate, &Self::drop,           &Self::restart,    &Self::prefetch,
-        &Self::stream,   &Self::flush_in_queue, &Self::sync_fork};
+        &Self::stream,   &Self::write_in_queue, &Self::sync_fork};
     dice_ = dice;
     return (this->*kOperations[dice.operation % std::size(kOperations)])();
   }
@@ -233,12 +233,8 @@ class PoolWorkload : public Workload {
     return status;
   }
 
-  Status flush_in_queue() {
-    const Status status = reader_.value().flush();
-    if (status == Status::ok) {
-      promises_.make_durable(promises_.now());
-    }
-    return status;
+  Status write_in_queue() {
+    return reader_.value().flush(Range::database(1), BufferPool::Sync::none);
   }
 
   // One client writes the fork, and another syncs only that.
