@@ -41,12 +41,10 @@ std::optional<Process> parse_stat(const char* path) {
 }  // namespace
 
 std::optional<std::size_t> number_in(const char* line, std::string_view key) {
-  if (std::strncmp(line, key.data(), key.size()) != 0) {
-    return std::nullopt;
-  }
-  char* end = nullptr;
-  const std::size_t value = std::strtoull(line + key.size(), &end, 10);
-  return end != line + key.size() ? std::optional(value) : std::nullopt;
+  std::size_t value = 0;
+  const bool has_key = std::strncmp(line, key.data(), key.size()) == 0;
+  return has_key && std::sscanf(line + key.size(), "%zu", &value) == 1 ? std::optional(value)
+                                                                       : std::nullopt;
 }
 
 std::optional<std::size_t> number(const char* path, std::string_view key) {
@@ -106,9 +104,11 @@ std::optional<std::uint64_t> boot_time_offset() {
 ino_t pid_namespace() { return inode_of("/proc/thread-self/ns/pid"); }
 
 std::optional<std::uint32_t> boot() {
+  constexpr const char* kPath = "/proc/sys/kernel/random/boot_id";
   char text[9];
-  const auto bits = std::strtoul(read_start("/proc/sys/kernel/random/boot_id", text), nullptr, 16);
-  return *text != '\0' ? std::optional(static_cast<std::uint32_t>(bits)) : std::nullopt;
+  const auto bits =
+      kept_boot != 0 ? kept_boot.load() : strtoul(read_start(kPath, text), nullptr, 16);
+  return bits != 0 ? std::optional(static_cast<std::uint32_t>(bits)) : std::nullopt;
 }
 
 }  // namespace bufmap::detail::procfs

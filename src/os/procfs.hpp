@@ -1,6 +1,7 @@
 // What /proc says of processes and of the boot. Every answer is absent where /proc cannot give it.
 #pragma once
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
@@ -51,5 +52,6 @@ ino_t pid_namespace();  // Or 0.
 
 // The first 32 bits of the kernel's random name for this boot.
 std::optional<std::uint32_t> boot();
+inline constinit std::atomic<std::uint32_t> kept_boot{0};  // Unless it is zero, the answer.
 
 }  // namespace bufmap::detail::procfs

@@ -1,5 +1,6 @@
 // A mutex that names its holder, so that recovery can release a dead client's. The pool uses it
-// only off the paths of a hit and a miss.
+// only off the paths of a hit and a miss. CompactLock would not do: its word has no room for a
+// name, and a waiter that dies in its queue stops the others.
 //
 // The word is zero, or the holder's id and a flag for sleepers. An unlock wakes one, which sets the
 // flag again whatever it does next. If that one dies, the others wake at their deadlines.

@@ -106,6 +106,7 @@ TEST(Supervision, ChildrenReadNothingAndWaitToBeDeclaredDead) {
     EXPECT_TRUE(test::Child([&] {
                   file_calls.openat = [](int, const char*, int, mode_t) -> int { _exit(1); };
                   *id = os::current_process(nullptr);
+                  EXPECT_TRUE(procfs::boot());  // A pool's attach asks.
                 }).succeeded());
     EXPECT_EQ(liveness(*id, nullptr), Liveness::unknown);
     EXPECT_EQ(declare_dead(static_cast<std::uint64_t>(id->load())), Status::ok);

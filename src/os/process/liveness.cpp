@@ -140,6 +140,7 @@ Status declare_dead(std::uint64_t process) noexcept {
 
 void supervise_children() noexcept {
   detail::supervisor = detail::process_state().generation.load();
+  detail::procfs::kept_boot = detail::procfs::boot().value_or(0);
 }
 
 }  // namespace bufmap

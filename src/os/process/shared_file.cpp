@@ -59,10 +59,9 @@ void* take_lock(const SharedFile& file, std::uint64_t byte) {
   char path[48];  // The file is opened anew, since a duplicate would share its description.
   std::snprintf(path, sizeof path, "/proc/thread-self/fd/%d", file.checked_descriptor());
   const Result<File> own = File::open(path, O_RDONLY);
-  return own && byte_lock(own->fd(), F_OFD_SETLK, F_RDLCK, byte) >= 0
-             ? mmap(nullptr, file.anchor_bytes(), PROT_NONE, MAP_SHARED | MAP_NORESERVE, own->fd(),
-                    0)
-             : MAP_FAILED;
+  const bool locks = own && byte_lock(own->fd(), F_OFD_SETLK, F_RDLCK, byte) >= 0;
+  constexpr int kFlags = MAP_SHARED | MAP_NORESERVE;
+  return locks ? mmap(nullptr, file.anchor_bytes(), PROT_NONE, kFlags, own->fd(), 0) : MAP_FAILED;
 }
 
 }  // namespace
