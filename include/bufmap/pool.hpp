@@ -201,6 +201,8 @@ class BufferPool::Page {
 /// and delays nobody. It must not outlive the mapping of its pool.
 class BufferPool::View {
  public:
+  View() = default;
+
   BufferId buffer() const noexcept { return view_.buffer; }
 
   /// Copies bytes from the page as it was when the view was taken. If the page has since been
@@ -229,6 +231,9 @@ class BufferPool::View {
 
  private:
   friend Client;
+
+  View(const detail::pool::Viewed& viewed, std::size_t size) noexcept
+      : label_(viewed.label), data_(viewed.page, size), view_(viewed.view) {}
 
   // An empty view has these, so that reading and checking need no test for one. No page is smaller.
   static constexpr detail::pool::Label kNoLabel{};
@@ -259,19 +264,18 @@ class BufferPool::Client {
   /// Status::page_changed while a writer has the page, and the caller then uses get_shared().
   BUFMAP_INLINE Result<View> view(const Tag& tag) noexcept {
     detail::pool::Locator& locator = *locator_;
-    View found;
-    if (!locator.try_view(tag, found.view_)) [[unlikely]] {
-      std::atomic_signal_fence(
-          std::memory_order_seq_cst);  // So the usual way keeps no tag for this.
+    detail::pool::Viewed found{};
+    if (!locator.try_view(tag, found)) [[unlikely]] {
+      // So that the usual way keeps no part of the tag in a register for this.
+      std::atomic_signal_fence(std::memory_order_seq_cst);
       const detail::Key key = detail::Key::load(tag);
-      found.view_ = look_up_view(key.database, key.fork, key.block);
-      if (found.buffer() < 0) {
-        return Status{found.buffer()};
+      const bufmap_page_view late = look_up_view(key.database, key.fork, key.block);
+      if (late.buffer < 0) {
+        return Status{late.buffer};
       }
+      found = {late, &locator.label(late.buffer), locator.page(late.buffer)};
     }
-    found.label_ = &locator.label(found.buffer());
-    found.data_ = {locator.page(found.buffer()), locator.page_size};
-    return found;
+    return View(found, locator.page_size);
   }
   /// Pins and locks the page of a view, if it is still as the view saw it. It never waits:
   /// it gives Status::page_changed if the page has changed, or if that would need a wait.
@@ -360,8 +364,8 @@ class BufferPool::Client {
   explicit Client(detail::Private<detail::PoolClient> core) noexcept;
 
   // All travels in registers, so that view() keeps nothing in memory. An error is in `buffer`.
-  BUFMAP_API bufmap_page_view look_up_view(std::uint64_t database, std::uint64_t fork,
-                                           std::uint32_t block) noexcept;
+  [[gnu::cold]] BUFMAP_API bufmap_page_view look_up_view(std::uint64_t database, std::uint64_t fork,
+                                                         std::uint32_t block) noexcept;
 
   Result<Page> to_page(Status status, const bufmap_page& pin) noexcept;
 

@@ -117,7 +117,11 @@ class Client {
   }
 
   BUFMAP_INLINE Status view(const Tag& tag, View& view) noexcept {
-    return locator().try_view(tag, view) ? Status::ok : views_.look_up(tag, view);
+    if (Viewed found{}; locator().try_view(tag, found)) [[likely]] {
+      view = found.view;
+      return Status::ok;
+    }
+    return views_.look_up(tag, view);
   }
   BUFMAP_INLINE Locator& locator() noexcept { return pins_.locator; }
   BUFMAP_INLINE const Locator& locator() const noexcept { return pins_.locator; }

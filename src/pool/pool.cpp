@@ -235,9 +235,6 @@ bufmap_page_view BufferPool::Client::look_up_view(std::uint64_t database, std::u
 }
 
 Result<BufferPool::Page> BufferPool::Client::upgrade(const View& view, LockMode mode) noexcept {
-  if (!core_->views().is_sound(view.view_) || view.label_ != &locator_->label(view.buffer())) {
-    return Status::not_cached;
-  }
   Pin pin{};
   return to_page(core_->views().upgrade(view.view_, mode, pin), pin);
 }

@@ -38,14 +38,16 @@ class Views {
  public:
   Views(Session<Design>& session, Pins<Design>& pins, Locks<Design>& locks,
         Placement<Design>& placement) noexcept
-      : session_(session), pins_(pins), locks_(locks), placement_(placement) {}
+      : session_(session), pins_(pins), locks_(locks), placement_(placement) {
+    pins_.locator.pool_number = static_cast<std::uint32_t>(session_.storage.pool_number());
+  }
 
   // For a page that no guess found.
   Status look_up(const Tag& tag, View& view) noexcept;
   Status upgrade(const View& view, LockMode mode, Pin& pin) noexcept;
-  // Whether a view that a caller gives can be one of this pool's.
+  // Whether a view that a caller gives is one of this pool's. The number is odd, so none is empty.
   BUFMAP_INLINE bool is_sound(const View& view) const noexcept {
-    return pool_.has(view.buffer) && Descriptor::is_stable(view.version);
+    return view.pool == pins_.locator.pool_number && pool_.has(view.buffer);
   }
 
  private:
@@ -73,7 +75,8 @@ template <class Design>
     return Status::not_cached;
   }
   buffer = placement_.note_lookup(buffer, key);
-  if (pins_.locator.try_view(buffer, tag, view)) {
+  if (Viewed found{}; pins_.locator.try_view(buffer, tag, found)) {
+    view = found.view;
     tsan::after_writers(&pool_.descriptor(buffer));  // Under ThreadSanitizer every view comes here.
     return Status::ok;
   }

@@ -122,7 +122,8 @@ class PoolInCpp {
     kLock == BUFMAP_LOCK_SHARED ? page->lock_shared() : page->lock();
     expect(block_in(page->data().data()) == tag.block);
   }
-  void view(const Tag& tag) {
+  // A caller's loop has it inline, and pays for no call and no saved register.
+  BUFMAP_INLINE void view(const Tag& tag) {
     const BufferPool::View view = *client_.view(tag);
     expect(view.load<std::uint32_t>(0) == tag.block && view.is_current());
   }

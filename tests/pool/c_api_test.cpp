@@ -109,17 +109,48 @@ TEST_F(PoolInC, AViewIsReadInPlaceCheckedAndLocked) {
   EXPECT_EQ(bufmap_page_view_data(client, &view), data) << "an ended view can still be read";
 }
 
+// The twin has a page in the same buffer, with the same version.
+TEST_F(PoolInC, AnotherPoolsViewIsRefused) {
+  const TempDirectory elsewhere;
+  const FileStorage files = *FileStorage::open(elsewhere.c_str(), kPageSize);
+  const Storage twins = files;
+  const SharedMemory twin{memory.size()};
+  bufmap_pool_client *stranger = nullptr, *neighbour = nullptr;
+  ASSERT_EQ(bufmap_pool_create(twin.data(), twin.size(), 4, 2, &options), BUFMAP_OK);
+  ASSERT_EQ(bufmap_pool_attach(twin.data(), twin.size(), &twins, &stranger), BUFMAP_OK);
+  ASSERT_EQ(bufmap_pool_attach(twin.data(), twin.size(), &twins, &neighbour), BUFMAP_OK);
+  bufmap_page_view own{}, view{};
+  for (const auto& [viewer, found] : {std::pair(client, &own), std::pair(stranger, &view)}) {
+    ASSERT_EQ(bufmap_pool_extend(viewer, &tag, &page), BUFMAP_OK);
+    bufmap_page_release(viewer, &page);
+    ASSERT_EQ(bufmap_pool_view(viewer, &tag, found), BUFMAP_OK);
+  }
+  ASSERT_TRUE(view.buffer == own.buffer && view.version == own.version);
+  EXPECT_EQ(bufmap_page_view_check(neighbour, &view), BUFMAP_OK);
+  EXPECT_EQ(bufmap_page_view_check(client, &view), BUFMAP_E_NOT_CACHED);
+  EXPECT_EQ(bufmap_page_view_read(client, &view, 0, nullptr, 0), BUFMAP_E_NOT_CACHED);
+  EXPECT_EQ(bufmap_page_view_lock(client, &view, BUFMAP_LOCK_SHARED, &page), BUFMAP_E_NOT_CACHED);
+  EXPECT_EQ(bufmap_page_view_data(client, &view), nullptr);
+  bufmap_pool_detach(neighbour);
+  bufmap_pool_detach(stranger);
+}
+
 TEST_F(PoolInC, WhatIsNoViewIsRefused) {
   bufmap_page_view failed{1, 0, 0};
   ASSERT_EQ(bufmap_pool_view(client, &tag, &failed), BUFMAP_E_NOT_CACHED);
-  for (const bufmap_page_view view : {failed, {1, 4, 0}, {1, -1, 0}, {2, 0, 0}}) {
+  ASSERT_EQ(bufmap_pool_extend(client, &tag, &page), BUFMAP_OK);
+  bufmap_page_release(client, &page);
+  bufmap_page_view good{};
+  ASSERT_EQ(bufmap_pool_view(client, &tag, &good), BUFMAP_OK);
+  for (const bufmap_page_view view : {failed, {1, 4, good.pool}, {1, -1, good.pool}, {2, 0, 0}}) {
     page.data = &page;
     EXPECT_EQ(bufmap_page_view_lock(client, &view, BUFMAP_LOCK_NONE, &page), BUFMAP_E_NOT_CACHED);
     EXPECT_EQ(page.data, nullptr);
     EXPECT_EQ(bufmap_page_view_check(client, &view), BUFMAP_E_NOT_CACHED);
     EXPECT_EQ(bufmap_page_view_data(client, &view), nullptr);
   }
-  const bufmap_page_view view{1, 0, 0};  // Of a buffer that has never had a page.
+  // Of a buffer that has never had a page.
+  const bufmap_page_view view{1, good.buffer ^ 1, good.pool};
   EXPECT_EQ(bufmap_page_view_lock(client, &view, BUFMAP_LOCK_NONE, &page), BUFMAP_E_PAGE_CHANGED);
   EXPECT_EQ(bufmap_page_view_lock(client, &view, 9, &page), BUFMAP_E_BAD_OPTION);
   EXPECT_EQ(bufmap_page_view_data(nullptr, &view), nullptr);

@@ -55,7 +55,7 @@ typedef struct bufmap_page {
 typedef struct bufmap_page_view {
   uint64_t version;
   int32_t buffer; /**< The buffer's id. */
-  uint32_t reserved;
+  uint32_t pool;  /**< A client of another pool refuses the view, with BUFMAP_E_NOT_CACHED. */
 } bufmap_page_view;
 
 /** The flags of a bufmap_cached_page. */

@@ -82,6 +82,16 @@ class Atomic {
   }
 #endif
 
+  // A relaxed load and a comparison, which compilers never make one instruction.
+  BUFMAP_INLINE bool equals(T value, [[maybe_unused]] Site site = Site()) const noexcept {
+#if defined(__x86_64__) && !defined(BUFMAP_OBSERVED)
+    bool same;
+    asm volatile("cmp %2, %1" : "=@cce"(same) : "m"(value_), "r"(value));
+    return same;
+#else
+    return load(relaxed, site) == value;
+#endif
+  }
   BUFMAP_INLINE T fetch_sub(T operand, Order order, Site site = Site()) noexcept {
     return fetch_add(static_cast<T>(T{0} - operand), order, site);
   }

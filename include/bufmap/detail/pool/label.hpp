@@ -25,8 +25,9 @@ class Label {
   }
   // It reads the tag in words, each only when it is needed.
   BUFMAP_INLINE bool holds(const Tag& tag) const noexcept {
-    return block_.load(relaxed) == tag.block && fork_.load(relaxed) == Key::load(tag).fork &&
-           database_.load(relaxed) == Key::load(tag).database;
+    return __builtin_expect(block_.load(relaxed) == tag.block, 1) &&
+           __builtin_expect(fork_.load(relaxed) == Key::load(tag).fork, 1) &&
+           __builtin_expect(database_.load(relaxed) == Key::load(tag).database, 1);
   }
   // Whoever sees a part of the new tag, and fences, sees that the old page has been written.
   BUFMAP_INLINE void set_key(const Key& key) noexcept {
@@ -41,7 +42,7 @@ class Label {
   // Whether nothing that was read since version() returned `seen` has changed.
   BUFMAP_INLINE bool is_unchanged(std::uint64_t seen) const noexcept {
     fence(acquire);  // Pairs with the fence in begin_change().
-    return version_.load(relaxed) == seen;
+    return version_.equals(seen);
   }
   static bool is_stable(std::uint64_t version) noexcept { return version % 2 == 1; }
   // These two are for the exclusive holder, or the claimer of a closed buffer.

@@ -38,6 +38,13 @@ struct Homes {
   BufferId first, second;
 };
 
+// A view, with the addresses that an inline reader would otherwise compute again.
+struct Viewed {
+  bufmap_page_view view;
+  const Label* label;
+  const std::byte* page;
+};
+
 // One for each client.
 struct Locator {
   BUFMAP_INLINE Label& label(BufferId buffer) const noexcept {
@@ -62,16 +69,27 @@ struct Locator {
     return hints.find(Position(tag), buffer);
   }
   BUFMAP_INLINE bool guess_in_large_pool(const Tag& tag, BufferId& buffer) noexcept {
+    if (trusts_first() && label(buffer = fetch_first(tag)).holds(tag)) [[likely]] {
+      return true;
+    }
+    return guess_again(tag, buffer);
+  }
+
+  BUFMAP_INLINE bool trusts_first() const noexcept {
+    return hits->load(relaxed) >= trusts_first_from;
+  }
+  BUFMAP_INLINE BufferId fetch_first(const Tag& tag) const noexcept {
+    const BufferId first = Homes(tag, block_stride, active).first;
+    prefetch_for_read(page(first));
+    return first;
+  }
+  // For a first choice that has failed, or is not trusted.
+  BUFMAP_INLINE bool guess_again(const Tag& tag, BufferId& buffer) noexcept {
     const Position position(tag);
-    const Homes homes(tag, block_stride, active);
-    if (const std::uint64_t now = hits->load(relaxed); now >= trusts_first_from) [[likely]] {
-      prefetch_for_read(page(homes.first));
-      if (label(homes.first).holds(tag)) [[likely]] {
-        buffer = homes.first;
-        return true;
-      }
+    if (const std::uint64_t now = hits->load(relaxed); now >= trusts_first_from) {
       doubt_first(now);
     } else if (now >= predicts_from) {
+      const Homes homes(tag, block_stride, active);
       prefetch_for_read(page(homes.first));
       prefetch_for_read(&label(homes.first));
       prefetch_for_read(page(homes.second));
@@ -124,23 +142,23 @@ struct Locator {
 
   // An optimistic read begins as in a sequence lock. The tag that it sees may be a mixture of two,
   // but then the version has changed, and the check afterwards fails.
-  BUFMAP_INLINE bool try_view(BufferId buffer, const Tag& tag,
-                              bufmap_page_view& view) const noexcept {
-    Label& viewed = label(buffer);
-    const std::uint64_t version = viewed.version();
-    if (!Label::is_stable(version) || !viewed.holds(tag)) [[unlikely]] {
+  BUFMAP_INLINE bool try_view(BufferId buffer, const Tag& tag, Viewed& viewed) const noexcept {
+    Label& found = label(buffer);
+    const std::uint64_t version = found.version();
+    if (!Label::is_stable(version) || !found.holds(tag)) [[unlikely]] {
       return false;
     }
-    count_hit(viewed);
-    view = {version, buffer, 0};
+    count_hit(found);
+    viewed = {{version, buffer, pool_number}, &found, page(buffer)};
     return true;
   }
-  BUFMAP_INLINE bool try_view(const Tag& tag, bufmap_page_view& view) noexcept {
+  BUFMAP_INLINE bool try_view(const Tag& tag, Viewed& viewed) noexcept {
     BufferId buffer = 0;
-    const bool is_guessed = is_in(small_view_generation)
-                                ? guess_in_small_pool(tag, buffer)
-                                : is_in(view_generation) && guess_in_large_pool(tag, buffer);
-    return is_guessed && try_view(buffer, tag, view);
+    if (is_in(small_view_generation)) [[likely]] {
+      return guess_in_small_pool(tag, buffer) && try_view(buffer, tag, viewed);
+    }
+    return is_in(view_generation) && ((trusts_first() && try_view(fetch_first(tag), tag, viewed)) ||
+                                      (guess_again(tag, buffer) && try_view(buffer, tag, viewed)));
   }
 
   const ProcessState* process;
@@ -151,6 +169,7 @@ struct Locator {
   std::size_t page_size;
   Atomic<std::uint64_t>* hits;  // In the client's record.
   std::uint8_t most_usage;
+  std::uint32_t pool_number = 0;  // Each view carries it.
   // A client's first view takes the slow way, which records that it has any.
   std::uint64_t view_generation = ~std::uint64_t{0}, small_view_generation = ~std::uint64_t{0};
 
