@@ -39,7 +39,7 @@ std::optional<std::size_t> meminfo(std::string_view key) {
   return kibibytes ? std::optional(*kibibytes * 1024) : std::nullopt;
 }
 
-std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+std::size_t page_bytes() { return static_cast<std::size_t>(getpagesize()); }
 
 // An aligned address that was free a moment ago, as a hint. The kernel aligns shared mappings for
 // transparent huge pages only where the system enables them for everybody.

@@ -3,15 +3,15 @@
 
 #include <bufmap/detail/os/private_memory.hpp>
 
-#include <bit>
 #include <cstddef>
 
 #include "os/errors.hpp"
 
 namespace bufmap::detail {
 
+// GCC makes std::has_single_bit a call into another library, which costs an attach a page fault.
 constexpr bool is_page_size(std::size_t bytes) noexcept {
-  return std::has_single_bit(bytes) && bytes >= 512 && bytes <= 65536;
+  return (bytes & (bytes - 1)) == 0 && bytes >= 512 && bytes <= 65536;
 }
 
 // The alignment in memory that direct I/O of such pages needs on any device that takes them.
