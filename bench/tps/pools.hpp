@@ -46,10 +46,18 @@ class PartitionedMap {
     Baseline table_;
   };
 
-  static Result<std::size_t> bytes(const Config& config) { return Baseline::bytes(own(config)); }
+  // The table follows a line for each client, which the pool borrows.
+  static Result<std::size_t> bytes(const Config& config) {
+    const Result<std::size_t> table = Baseline::bytes(own(config));
+    return table ? Result<std::size_t>(config.max_clients * detail::kLineBytes + *table) : table;
+  }
   static Result<PartitionedMap> create(Memory memory, const Config& config) {
-    const Result<Baseline> table = Baseline::create(memory, own(config));
-    return table ? Result<PartitionedMap>(PartitionedMap(*table)) : table.status();
+    const Result<Baseline> table =
+        Baseline::create(memory.subspan(config.max_clients * detail::kLineBytes), own(config));
+    return table ? Result<PartitionedMap>(PartitionedMap(memory.data(), *table)) : table.status();
+  }
+  detail::Atomic<std::uint64_t>* spare_words(std::uint32_t slot) const {
+    return reinterpret_cast<detail::Atomic<std::uint64_t>*>(lines_ + slot * detail::kLineBytes);
   }
 
   BUFMAP_INLINE void prefetch(std::uint64_t hash) const { table_.prefetch(folded(hash)); }
@@ -58,7 +66,7 @@ class PartitionedMap {
   // The partitioned table chooses by the low bits, and the high ones are the best.
   static std::uint64_t folded(std::uint64_t hash) { return hash ^ hash >> 32; }
 
-  explicit PartitionedMap(const Baseline& table) : table_(table) {}
+  PartitionedMap(std::byte* lines, const Baseline& table) : lines_(lines), table_(table) {}
 
   // With a spare element for each partition, as in PostgreSQL, and one for each client.
   static typename Baseline::Config own(const Config& config) {
@@ -68,6 +76,7 @@ class PartitionedMap {
     return sizes;
   }
 
+  std::byte* lines_;
   Baseline table_;
 };
 

@@ -10,16 +10,23 @@
 //
 //   settled -> a counted client dies: owed -> the halves swap: draining -> the old half is zeroed
 //
+// An idle survivor holds that up, and may be waiting for whoever waits for the dead client's page.
+// So each client also has a CrowdFilter of its buffers. Meanwhile each look for the dead probes the
+// crowds, and zeroes every half that no client's filter claims.
+//
 // Invariants
 //   1. A client's record names a half before it counts there, and until it has stopped.
 //   2. It publishes the name, fences, and checks that the half is still the current one. A sweeper
 //      swaps the halves, fences, and reads the records. So one of the two sees the other.
 //   3. The old half is zeroed only when no record names it, and before the halves swap again.
 //   4. A count changes halves in one step, so the word never shows too few.
+//   5. A client's filter has a buffer before it counts there, and until it has stopped.
+//   6. A count that leaves a half takes the word's probe away in the same step. So if a probe
+//      lasts, the filters that were read meanwhile show all who were counted when it was put there.
 //
 // Progress. Counting is lock-free, and nobody waits for a sweep. A survivor recounts when it waits,
-// or gets a page other than the quick way. Until then, or until it has left every crowd, the dead
-// client's counts stay.
+// or gets a page other than the quick way. Until then it keeps a dead client's counts only in the
+// buffers that its filter claims.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +34,7 @@
 #include <span>
 
 #include "pool/client_record.hpp"
+#include "pool/crowd_filter.hpp"
 #include "pool/pin_table.hpp"
 #include "pool/signed_lock.hpp"
 
@@ -71,8 +79,38 @@ class Crowds {
     }
   }
 
+  // For anybody, client or not. It reads every descriptor, unless no recount is under way.
+  template <class Pool>
+  void clear_unclaimed(const Pool& pool) noexcept {
+    for (const Crowd kind : {kPinCrowd, kReaderCrowd}) {
+      if ((rounds_[kind].load(acquire) & (kDraining | kOwed)) != 0) {
+        const std::uint64_t probe = (probes_.fetch_add(1, relaxed) % kProbes + 1) * kProbeUnit;
+        for (BufferId buffer = 0; buffer < pool.buffers; ++buffer) {
+          if (const std::uint64_t probed = pool.descriptor(buffer).probe_crowd(kind, probe)) {
+            pool.descriptor(buffer).try_clear_crowd(kind, probed, claimed(pool, kind, buffer));
+          }
+        }
+      }
+    }
+  }
+
  private:
   static constexpr std::uint32_t kHalf = 1, kDraining = 2, kOwed = 4;
+  static constexpr std::uint64_t kProbes = ~std::uint64_t{0} / kProbeUnit;  // That differ.
+
+  // The mask of the halves in which a client may count. One that lags may be between the two.
+  template <class Pool>
+  std::uint64_t claimed(const Pool& pool, Crowd kind, BufferId buffer) const noexcept {
+    const unsigned current = half(kind);
+    std::uint64_t halves = 0;
+    for (std::uint32_t slot = 0; slot < pool.clients.count(); ++slot) {
+      const unsigned named = pool.records[slot].crowds[kind].load(acquire);
+      if (named != 0 && pool.crowd_filter(slot, kind).may_have(buffer)) {
+        halves |= crowd_mask(current) | crowd_mask(named - 1);
+      }
+    }
+    return halves;
+  }
 
   template <class Pool>
   bool is_due(const Pool& pool, Crowd kind) const noexcept {
@@ -99,6 +137,7 @@ class Crowds {
   }
 
   Atomic<std::uint32_t> rounds_[2];
+  Atomic<std::uint32_t> probes_;
   SignedLock sweeper_;
 };
 
@@ -107,17 +146,19 @@ template <class Pool>
 class CrowdMember {
  public:
   CrowdMember(const Pool& pool, std::uint32_t slot, const PinTable& table) noexcept
-      : pool_(pool), record_(pool.records[slot]), self_(slot), table_(table) {}
+      : pool_(pool), slot_(slot), table_(table) {}
 
   // The caller then checks the descriptor's state.
-  [[gnu::noinline]] void enter(Descriptor& descriptor, Crowd kind) noexcept {
+  [[gnu::noinline]] void enter(BufferId buffer, Crowd kind) noexcept {
+    pool_.crowd_filter(slot_, kind).add(buffer, uses_[kind], counts_[kind] == 0);
     if (counts_[kind]++ == 0) {
       join(kind);
     }
-    descriptor.add_to_crowd(kind, crowd_unit(half(kind)));
+    pool_.descriptor(buffer).add_to_crowd(kind, crowd_unit(half(kind)));
   }
-  [[gnu::noinline]] void leave(Descriptor& descriptor, Crowd kind) noexcept {
-    descriptor.add_to_crowd(kind, -crowd_unit(half(kind)));
+  [[gnu::noinline]] void leave(BufferId buffer, Crowd kind) noexcept {
+    pool_.descriptor(buffer).take_from_crowd(kind, crowd_unit(half(kind)));
+    pool_.crowd_filter(slot_, kind).remove(buffer, uses_[kind]);
     if (--counts_[kind] == 0) {
       record_.crowds[kind].store(0, release);
       crowds_.sweep_if_due(pool_, self_);
@@ -153,7 +194,7 @@ class CrowdMember {
     table_.for_each([&](const HeldPin& held) {
       if (held.place == kInCrowd && (kind == kPinCrowd || held.name.mode() == LockMode::shared)) {
         pool_.descriptor(held.name.buffer())
-            .add_to_crowd(kind, crowd_unit(1 - old) - crowd_unit(old));
+            .take_from_crowd(kind, crowd_unit(old) - crowd_unit(1 - old));
       }
     });
     name_half(kind, 1 - old);
@@ -162,10 +203,12 @@ class CrowdMember {
 
   const Pool& pool_;
   Crowds& crowds_ = pool_.control->crowds;
-  ClientRecord& record_;
-  const Signature self_;
+  const std::uint32_t slot_;
+  ClientRecord& record_ = pool_.records[slot_];
+  const Signature self_{slot_};
   const PinTable& table_;
   std::uint32_t counts_[2] = {};
+  CrowdFilter::Uses uses_[2] = {};
 };
 
 }  // namespace bufmap::detail::pool

@@ -92,7 +92,14 @@ inline constexpr std::uint32_t kMostSeated = 0x7FFF;  // A client with a higher 
 
 // The counts of the pins that name nobody, and of their shared locks: see crowd.hpp.
 enum Crowd : unsigned { kPinCrowd, kReaderCrowd };
-constexpr std::uint64_t crowd_unit(unsigned half) noexcept { return std::uint64_t{1} << 32 * half; }
+inline constexpr unsigned kCrowdBits = 23;  // A word has two such halves, and then a probe.
+inline constexpr std::uint64_t kProbeUnit = std::uint64_t{1} << 2 * kCrowdBits;
+constexpr std::uint64_t crowd_unit(unsigned half) noexcept {
+  return std::uint64_t{1} << kCrowdBits * half;
+}
+constexpr std::uint64_t crowd_mask(unsigned half) noexcept {
+  return crowd_unit(half + 1) - crowd_unit(half);
+}
 
 class alignas(kDescriptorBytes) Descriptor : public Label {
  public:
@@ -173,10 +180,31 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     crowds_[kind].fetch_add(units, seq_cst);
     fence_after_modify();
   }
+  // It takes any probe away too.
+  void take_from_crowd(Crowd kind, std::uint64_t units) noexcept {
+    std::uint64_t seen = crowds_[kind].load(relaxed);
+    while (!crowds_[kind].compare_exchange(seen, seen % kProbeUnit - units, seq_cst, relaxed)) {
+    }
+    fence_after_modify();
+  }
   void clear_crowd(Crowd kind, unsigned half) noexcept {
-    if (const std::uint64_t mask = crowd_unit(half) * 0xFFFF'FFFF;
-        (crowds_[kind].load(relaxed) & mask) != 0) {
-      crowds_[kind].fetch_and(~mask, seq_cst);
+    if ((crowds_[kind].load(relaxed) & crowd_mask(half)) != 0) {
+      crowds_[kind].fetch_and(crowd_mask(1 - half), seq_cst);
+      fence_after_modify();
+      wake_drainers();
+    }
+  }
+  // Returns the word with `probe` in it, or zero if nobody is counted.
+  std::uint64_t probe_crowd(Crowd kind, std::uint64_t probe) noexcept {
+    std::uint64_t seen = crowds_[kind].load(relaxed);
+    while (seen != 0 &&
+           !crowds_[kind].compare_exchange(seen, seen % kProbeUnit | probe, acq_rel, relaxed)) {
+    }
+    return seen != 0 ? seen % kProbeUnit | probe : 0;
+  }
+  // Keeps only those halves, if the word is still `probed`.
+  void try_clear_crowd(Crowd kind, std::uint64_t probed, std::uint64_t kept) noexcept {
+    if (crowds_[kind].compare_exchange(probed, probed & kept, seq_cst, relaxed)) {
       fence_after_modify();
       wake_drainers();
     }
@@ -193,7 +221,7 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   }
   BUFMAP_INLINE std::uint32_t crowd(Crowd kind) const noexcept {
     const std::uint64_t halves = crowds_[kind].load(acquire);
-    return static_cast<std::uint32_t>(halves + (halves >> 32));
+    return static_cast<std::uint32_t>((halves + (halves >> kCrowdBits)) & crowd_mask(0));
   }
   // Whether a seat or the crowd has a pin, and whether one has the shared lock.
   BUFMAP_INLINE bool is_held() const noexcept {

@@ -220,6 +220,7 @@ Result<BufferId> Evictor<Design>::reserve_idle_buffer() noexcept {
     return result;
   }
   const Status status = recover_when_full(pool_);
+  session_.crowds->recount();
   return status == Status::ok ? Result<BufferId>(BUFMAP_NONE) : status;
 }
 

@@ -33,7 +33,6 @@
 #pragma once
 
 #include <bufmap/detail/sync/hazard_slots.hpp>
-#include <bufmap/lock_mode.hpp>
 #include <bufmap/tag.hpp>
 
 #include <algorithm>
@@ -41,42 +40,9 @@
 #include <new>
 #include <span>
 
-#include "pool/descriptor.hpp"
+#include "pool/pin_name.hpp"
 
 namespace bufmap::detail::pool {
-
-// But for a seat's index, each is one bit, so that a release tests for it in one step.
-using Place = std::uint32_t;
-inline constexpr Place kNowhere = 0, kInCrowd = 1, kFirstSeat = kSeats, kInSlot = 8, kInLock = 16;
-BUFMAP_INLINE bool is_seat(Place place) noexcept { return (place & kFirstSeat) != 0; }
-
-// A pin's buffer, its lock and its ticket, as a bufmap_page has them. In a slot, the ticket is the
-// pin's place, a serial number and the slot's index, so no name there is zero. A slot that has
-// kMarked too cannot be released the quick way: it has a waiter, or an exclusive lock beside its
-// pin.
-struct PinName {
-  static constexpr int kLockShift = 32, kTicketShift = 40, kSerialShift = 45, kSlotShift = 60;
-  static constexpr std::uint64_t kMarked = std::uint64_t{1} << 39;
-  static constexpr std::uint64_t kNextTicket = 1ULL << kSerialShift | 1ULL << kSlotShift;
-
-  BUFMAP_INLINE static PinName of(std::uint64_t ticket, LockMode mode, BufferId buffer) noexcept {
-    return {ticket + kind(kNowhere, mode) + static_cast<std::uint32_t>(buffer)};
-  }
-  static constexpr std::uint64_t kind(Place place, LockMode mode) noexcept {
-    return std::uint64_t{place} << kTicketShift | static_cast<std::uint64_t>(mode) << kLockShift;
-  }
-  // For a name in a slot.
-  BUFMAP_INLINE PinName with(Place place, LockMode mode) const noexcept {
-    return {(bits & ~((1ULL << kSerialShift) - (1ULL << kLockShift))) | kind(place, mode)};
-  }
-  std::size_t slot() const noexcept { return bits >> kSlotShift; }
-  BufferId buffer() const noexcept { return static_cast<BufferId>(bits); }
-  LockMode mode() const noexcept { return static_cast<LockMode>(bits >> kLockShift & 3); }
-  Place place() const noexcept { return bits >> kTicketShift & (2 * kInLock - 1); }
-  bool has(Place bit) const noexcept { return (place() & bit) != 0; }
-
-  std::uint64_t bits;
-};
 
 using Slot = HazardSlots::Hazard;
 inline constexpr std::size_t kSlots = kLineBytes / sizeof(Slot);

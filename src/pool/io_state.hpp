@@ -40,9 +40,7 @@ struct alignas(32) BufferIo {
   }
 
   // A buffer with kQueued has no page to write. Until its read has ended, this then has its
-  // reader's process_id(), or kAnyReader if that one's storage cannot say when a dead process's
-  // reads end.
-  static constexpr std::uint64_t kAnyReader = ~std::uint64_t{0};
+  // reader's process_id(), or zero if the read goes to that one's private memory.
   Atomic<std::uint64_t>& reader() noexcept { return oldest_in_write; }
 
   Atomic<std::uint64_t> newest;        // The log position of the last change.

@@ -63,6 +63,7 @@ Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode, In
     return Status::ok;
   }
   if (deadline == kAtOnce) {
+    session_.crowds->recount();  // The writer in its way may be waiting for that.
     return Status::timed_out;
   }
   session_.record.lock_waits.add();

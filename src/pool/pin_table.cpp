@@ -3,6 +3,7 @@
 #include <bufmap/detail/table/hash.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace bufmap::detail::pool {

@@ -11,39 +11,13 @@
 #include <bufmap/detail/os/private_memory.hpp>
 #include <bufmap/pool.hpp>
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 
 #include "pool/holders.hpp"
 
 namespace bufmap::detail::pool {
-
-using Pin = bufmap_page;
-
-static_assert(std::endian::native == std::endian::little && offsetof(Pin, buffer) == 8 &&
-              offsetof(Pin, lock) == 12 && sizeof(Pin) == 16);
-
-BUFMAP_INLINE LockMode lock_mode(const Pin& pin) noexcept {
-  return static_cast<LockMode>(pin.lock);
-}
-BUFMAP_INLINE PinName name_of(const Pin& pin) noexcept {
-  PinName name{};
-  std::memcpy(&name, reinterpret_cast<const std::byte*>(&pin) + offsetof(Pin, buffer), sizeof name);
-  return name;
-}
-// It is one store, since the next load of the whole name would wait for several to retire.
-BUFMAP_INLINE void set_name(Pin& pin, PinName name) noexcept {
-  std::memcpy(reinterpret_cast<std::byte*>(&pin) + offsetof(Pin, buffer), &name, sizeof name);
-}
-
-// These three use the byte that has the place, which saves a shift.
-BUFMAP_INLINE bool is_in(const Pin& pin, Place bit) noexcept { return (pin.opaque[0] & bit) != 0; }
-BUFMAP_INLINE unsigned seat_of(const Pin& pin) noexcept { return pin.opaque[0] % kSeats; }
-BUFMAP_INLINE void forget_place(Pin& pin) noexcept { pin.opaque[0] = kNowhere; }
-static_assert(offsetof(Pin, opaque) - offsetof(Pin, buffer) == PinName::kTicketShift / 8);
 
 // A ticket that an object at another address is unlikely to get.
 std::uint64_t random_ticket(const void* object) noexcept;

@@ -112,6 +112,7 @@ class Pins : public QuickPins<Design> {
       Quick::table_;
 
   static constexpr std::uint32_t kMostInCrowd = 2 * BufferPool::kMaxPins;
+  static_assert(kMostInCrowd + HazardSlots::kMaxSlots <= crowd_mask(0));
 
   static bool needs_table(Place place) noexcept {
     return Design::kNamesHolders && place == kInCrowd;
@@ -136,8 +137,8 @@ class Pins : public QuickPins<Design> {
   void release_any(Pin& pin) noexcept;
   Status make_room(std::size_t count) noexcept;
   Place try_sit(Descriptor& held, LockMode mode) noexcept;
-  Place enter_crowd(Descriptor& held, LockMode mode) noexcept;
-  void count_in_crowd(Descriptor& held, Crowd kind, bool enters) noexcept;
+  Place enter_crowd(BufferId buffer, LockMode mode) noexcept;
+  void count_in_crowd(BufferId buffer, Crowd kind, bool enters) noexcept;
   bool find_free_slot(BufferId buffer, bool insists, PinName& name) noexcept;
   Word choose_slot(BufferId buffer, Word seen, LockMode mode, PinName& name) noexcept;
   void keep_elsewhere(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
@@ -254,21 +255,20 @@ BUFMAP_INLINE Place Pins<Design>::try_sit(Descriptor& held, LockMode mode) noexc
 }
 
 template <class Design>
-[[gnu::noinline]] Place Pins<Design>::enter_crowd(Descriptor& held, LockMode mode) noexcept {
-  count_in_crowd(held, kPinCrowd, true);
+[[gnu::noinline]] Place Pins<Design>::enter_crowd(BufferId buffer, LockMode mode) noexcept {
+  count_in_crowd(buffer, kPinCrowd, true);
   if (mode == LockMode::shared) {
-    count_in_crowd(held, kReaderCrowd, true);
+    count_in_crowd(buffer, kReaderCrowd, true);
   }
   return kInCrowd;
 }
 
 template <class Design>
-BUFMAP_INLINE void Pins<Design>::count_in_crowd(Descriptor& held, Crowd kind,
-                                                bool enters) noexcept {
+BUFMAP_INLINE void Pins<Design>::count_in_crowd(BufferId buffer, Crowd kind, bool enters) noexcept {
   if constexpr (Design::kNamesHolders) {
-    enters ? crowds_.enter(held, kind) : crowds_.leave(held, kind);
+    enters ? crowds_.enter(buffer, kind) : crowds_.leave(buffer, kind);
   } else {
-    held.add_to_crowd(kind, enters ? 1 : ~std::uint64_t{0});
+    descriptor(buffer).add_to_crowd(kind, enters ? 1 : ~std::uint64_t{0});
   }
 }
 
@@ -331,7 +331,7 @@ Attempt Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pi
     if (place == kNowhere && found.crowd(kPinCrowd) >= kMostInCrowd) {
       return Attempt::full;
     }
-    place = place != kNowhere ? place : enter_crowd(found, mode);
+    place = place != kNowhere ? place : enter_crowd(buffer, mode);
     if (admits(0)) {
       found.set_reads(std::min(found.reads() + 1, BufferPool::kMaxHotAfter));
       keep(buffer, place, mode, pin);
@@ -351,7 +351,7 @@ BUFMAP_INLINE Place Pins<Design>::enter_closed(BufferId buffer, LockMode mode) n
   }
   Place place = try_sit(closed, mode);
   if (place == kNowhere) [[unlikely]] {
-    place = enter_crowd(closed, mode);
+    place = enter_crowd(buffer, mode);
   }
   closed.wake_if_awaited(closed.state());
   return place;
@@ -394,9 +394,9 @@ void Pins<Design>::leave(BufferId buffer, Place place, LockMode mode) noexcept {
     held.end_exclusion(self_);
   } else if (place == kInCrowd) {
     if (mode == LockMode::shared) {
-      count_in_crowd(held, kReaderCrowd, false);
+      count_in_crowd(buffer, kReaderCrowd, false);
     }
-    count_in_crowd(held, kPinCrowd, false);
+    count_in_crowd(buffer, kPinCrowd, false);
   }
   held.wake_drainers();
 }
@@ -467,10 +467,10 @@ BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, 
       held.set(kSlotted);
       place = kInSlot;
     } else if (place == kNowhere) {
-      place = enter_crowd(held, mode);
+      place = enter_crowd(pin.buffer, mode);
     }
   } else if (place == kInCrowd && (old == LockMode::shared || mode == LockMode::shared)) {
-    count_in_crowd(held, kReaderCrowd, mode == LockMode::shared);
+    count_in_crowd(pin.buffer, kReaderCrowd, mode == LockMode::shared);
   } else if (is_seat(place) && (old == LockMode::shared || mode == LockMode::shared)) {
     held.set_seat(place % kSeats, seat_word(mode));
   }

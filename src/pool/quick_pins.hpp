@@ -273,9 +273,9 @@ BUFMAP_INLINE bool QuickPins<Design>::try_share_listed(Pin& pin) noexcept {
 
 template <class Design>
 BUFMAP_INLINE bool QuickPins<Design>::try_release_listed(Pin& pin) noexcept {
-  HeldPin* const listed = table_.find(name_of(pin));
-  if (listed == nullptr || !is_seat(listed->place) || lock_mode(pin) == LockMode::exclusive ||
-      !locator.is_quick()) {
+  HeldPin* const listed = table_.find(name_of(pin));  // An empty Pin may match buffer 0's.
+  if (listed == nullptr || pin.data == nullptr || !is_seat(listed->place) ||
+      lock_mode(pin) == LockMode::exclusive || !locator.is_quick()) {
     return false;
   }
   Descriptor& held = descriptor(pin.buffer);

@@ -2,7 +2,7 @@
 // recoverer adopts the slot, and ends each in the dead client's name as that one would have.
 //
 //   a seat, a slot, or kWriter with a stable version   is released
-//   a count in a crowd                                 goes once the others have counted again
+//   a count in a crowd                                 goes as crowd.hpp describes
 //   a write                                            has failed, so the page is dirty
 //   a claim, on a buffer with a whole page             is given up
 //   a claim on any other buffer                        frees it, and ends its mapping
@@ -128,8 +128,7 @@ void Repair<Design>::undo_work() noexcept {
 template <class Design>
 void Repair<Design>::end_claim(BufferId buffer) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  // If the dead client closed a pinned page, its holder may be changing it, or may just have done
-  // so.
+  // If the dead client closed a pinned page, its holder may be changing it, or have just done so.
   const std::uint64_t version = descriptor.version();
   const Word seen = descriptor.state();
   const bool has_other_writer =
@@ -200,7 +199,11 @@ std::size_t recover_clients(const Shared<Design>& pool) noexcept {
       fence(release);  // Pairs with the acquires in Counter::get() and Owner::holder().
     }
   };
-  return pool.clients.recover(repair, notice);
+  const std::size_t recovered = pool.clients.recover(repair, notice);
+  if constexpr (Design::kNamesHolders) {
+    pool.control->crowds.clear_unclaimed(pool);
+  }
+  return recovered;
 }
 
 template <class Design>

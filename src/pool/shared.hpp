@@ -161,6 +161,9 @@ class Shared {
   BUFMAP_INLINE Extent& extent(const Tag& tag) const noexcept {
     return extents_[Position::of_relation(tag) * extents_.size() >> 32];
   }
+  CrowdFilter crowd_filter(std::uint32_t slot, Crowd kind) const noexcept {
+    return CrowdFilter(map.spare_words(slot) + kind * CrowdFilter::kWords);
+  }
   // How many buffers are in service: at least one, even in damaged memory.
   BUFMAP_INLINE BufferId active() const noexcept {
     const std::uint32_t count = header->active.load(relaxed);

@@ -5,6 +5,7 @@
 #include <bufmap/table.hpp>
 
 #include <cstdint>
+#include <new>
 
 namespace bufmap::detail {
 
@@ -18,6 +19,10 @@ class BareTable : public Table {
   // `hash` is a key's under the table's seed.
   BUFMAP_INLINE void prefetch(std::uint64_t hash) const noexcept {
     view_.bucket_at(hash).prefetch_for_writer();
+  }
+  // The second half of a client's line of hazards: eight words that the table leaves alone.
+  Atomic<std::uint64_t>* spare_words(std::uint32_t slot) const noexcept {
+    return std::launder(&view_.clients.hazard(slot, 0)) + HazardSlots::kHazards;
   }
 
  private:

@@ -100,8 +100,8 @@ class DeadInCrowd {
   explicit DeadInCrowd(World& world) : pool_(world.pool()) {
     const detail::pool::PinTable table;
     detail::pool::CrowdMember member(pool_, kSlot, table);
-    member.enter(pool_.descriptor(0), kPinCrowd);
-    member.enter(pool_.descriptor(0), kReaderCrowd);
+    member.enter(0, kPinCrowd);
+    member.enter(0, kReaderCrowd);
   }
   void recover() const {
     pool_.control->crowds.forget(pool_, pool_.records[kSlot], detail::pool::Signature(kSlot));
@@ -142,6 +142,27 @@ TEST(PoolLocksModel, ARecountEndsWhenTheLastSurvivorCountsAgainOrLeaves) {
         };
         model::run({survive, [&] { dead.recover(), world.write(1, 0); }});
         world.expect_nothing_lost();
+      },
+      2);
+}
+
+// The first client is idle in another crowd, so the recount cannot end.
+TEST(PoolLocksModel, AProbeTakesOutTheDeadAndSparesWhoeverReplacesALeaver) {
+  search(
+      [] {
+        World world(2, kLukewarm, 4);
+        const detail::SharedPool& pool = world.pool();
+        const detail::pool::PinTable table;
+        using Member = detail::pool::CrowdMember<detail::SharedPool>;
+        Member idle(pool, 0, table), comer(pool, 1, table), leaver(pool, 3, table);
+        idle.enter(1, kReaderCrowd);
+        DeadInCrowd(world).recover();
+        leaver.enter(0, kReaderCrowd);
+        model::run({[&] { leaver.leave(0, kReaderCrowd); }, [&] { comer.enter(0, kReaderCrowd); },
+                    [&] { pool.control->crowds.clear_unclaimed(pool); }});
+        pool.control->crowds.clear_unclaimed(pool);
+        model::require(pool.descriptor(0).crowd(kReaderCrowd) == 1, "a count is wrong");
+        model::require(pool.descriptor(1).crowd(kReaderCrowd) == 1, "the idle count is gone");
       },
       2);
 }

@@ -1,11 +1,13 @@
 // Clients that hold more pins than there are seats and slots, and what their deaths leave.
 #include <algorithm>
 #include <csignal>
-#include <deque>
+#include <functional>
+#include <mutex>
 
 #include "fixture.hpp"
 #include "pool/instance.hpp"
 #include "support/clients.hpp"
+#include "support/scale.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -87,6 +89,54 @@ TEST_P(PoolPins, AnIdleSurvivorsPinsKeepNoDeadReadersLock) {
   EXPECT_EQ(stats().pins, seated.size());
 }
 
+// The survivor may be waiting, outside the pool, for whoever wants the dead readers' pages.
+TEST_P(PoolPins, AnIdleSurvivorHoldsUpOnlyThePageThatItReads) {
+  PoolClient idle = attach(), leaver = attach();
+  const auto read_one = [](PoolClient& reader, std::size_t index) {
+    return std::move(pin_all(reader, LockMode::shared)[index]);
+  };
+  const Page kept = read_one(idle, kBlocks - 1);
+  Page left = read_one(leaver, kBlocks - 2);
+  ASSERT_EQ(counted(detail::pool::kReaderCrowd), 2U);
+  for (int round = 0; round < 3; ++round) {
+    die_reading_all();
+    EXPECT_EQ(*pool().recover(), 1U);
+    for (std::uint32_t i = 0; i < kBlocks; ++i) {
+      EXPECT_EQ(client.get(block(i))->try_lock(), i < kBlocks - 2) << i;
+    }
+  }
+  left.release();
+  EXPECT_EQ(client.get(block(kBlocks - 2))->lock_for(LockMode::exclusive, 10s), Status::ok);
+  EXPECT_EQ(stats().pins, seated.size() + 1 + 3);  // With the dead readers' of the kept page.
+}
+
+TEST_P(PoolPins, AnIdleSurvivorDelaysNoCleanupLockOfAnotherPage) {
+  PoolClient idle = attach();
+  const Page kept = std::move(pin_all(idle, LockMode::none)[kBlocks - 1]);
+  Page cleaned = std::move(pin_all(client, LockMode::none)[kBlocks - 2]);
+  die_reading_all();
+  seated.clear();
+  EXPECT_EQ(cleaned.lock_for_cleanup(10s), Status::ok);
+}
+
+TEST_P(PoolPins, AFailedTryMissOrShrinkCountsAgain) {
+  Pages pages = pin_all(client, LockMode::none);
+  const std::uint32_t own = counted(detail::pool::kPinCrowd);
+  const std::function<void()> failures[] = {
+      [&] {
+        EXPECT_EQ(*pool().recover(), 1U);
+        const std::unique_lock writer(seated[0]);
+        EXPECT_FALSE(pages[0].try_lock_shared());
+      },
+      [&] { EXPECT_EQ(client.extend(block(0)).status(), Status::all_pinned); },
+      [&] { EXPECT_EQ(client.resize(1), Status::page_pinned); }};
+  for (const auto& fail : failures) {
+    die_reading_all();
+    fail();
+    EXPECT_EQ(counted(detail::pool::kPinCrowd), own) << &fail - failures;
+  }
+}
+
 TEST_P(PoolPins, ASurvivorCountsAgainAtItsNextCallAndKeepsItsLocks) {
   const Pages pages = pin_all(client, LockMode::shared);
   const std::uint32_t readers = counted(detail::pool::kReaderCrowd);
@@ -113,6 +163,37 @@ TEST_P(PoolPins, AnUnlockThatFindsNoSeatTakesASlot) {
   EXPECT_EQ(counted(detail::pool::kPinCrowd), 0U);
   seated.clear();
   EXPECT_EQ(attach().truncate(block(0), 0), Status::page_pinned);
+}
+
+using PoolListedPins = PoolTest;
+
+// Once in half a million turns, a listed pin of buffer 0 has a name of zeros.
+TEST_F(PoolListedPins, AnEmptyPinReleasesNone) {
+  if (kSlowBuild) {
+    GTEST_SKIP() << "the tickets take too long to wrap";
+  }
+  make_relation(detail::pool::kSlots + 1);
+  PoolClient client = start(detail::pool::kSlots + 1, BufferPool::kNeverHot);
+  Pages pages(detail::pool::kSlots + 1);
+  ASSERT_EQ(client.get_range(block(0), pages), Status::ok);
+  const Tag tag = std::ranges::find(pages, 0, &Page::buffer)->tag();
+  pages.clear();
+  for (std::uint32_t i = 0; i <= detail::pool::kSlots; ++i) {
+    if (i != tag.block) {
+      pages.push_back(*client.get(block(i)));
+    }
+  }
+  detail::PoolClient& core = detail::PoolAccess::core(client);
+  bufmap_page pin{}, empty{};
+  for (int turns = 1 << 21; turns != 0 && (!pin.data || detail::pool::name_of(pin).bits != 0);
+       --turns) {
+    core.release(pin);
+    ASSERT_EQ(core.get(tag, LockMode::none, pin), Status::ok);
+  }
+  ASSERT_EQ(detail::pool::name_of(pin).bits, 0U);
+  core.release(empty);
+  EXPECT_EQ(stats().pins, pages.size() + 1);
+  core.release(pin);
 }
 
 // A seat has too few bits for its name.
