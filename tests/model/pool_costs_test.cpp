@@ -6,6 +6,7 @@
 #include <chrono>
 #include <deque>
 #include <functional>
+#include <semaphore>
 #include <thread>
 
 #include "observer/observer.hpp"
@@ -35,6 +36,7 @@ struct BlankDisk {
   static Status read(const Tag& /*tag*/, std::span<std::byte> /*page*/) { return Status::ok; }
   Status write(const Tag& tag, std::span<const std::byte> /*page*/) {
     ++writes;
+    during_write();
     return is_full && tag.relation == 1 ? Status::no_space : Status::ok;
   }
   static Result<std::uint32_t> size(const Tag& /*fork*/) { return 1U << 30; }
@@ -43,7 +45,7 @@ struct BlankDisk {
 
   bool is_full = false;
   unsigned writes = 0;
-  std::function<void()> during_drop = [] {};
+  std::function<void()> during_drop = [] {}, during_write = [] {};
 };
 
 // Its clock moves only in a sleep, which nobody ends early.
@@ -291,6 +293,47 @@ TEST(PoolCosts, AnSlrusTruncationFollowsItsPagesAndAFlushLocksNoCleanBank) {
     return std::pair(flush.changes, truncation.steps);
   };
   EXPECT_EQ(cost(10'240), cost(1024));
+}
+
+// The two take turns. Whenever the flusher sleeps, the rival runs until it is in its next write of
+// the page, or must wait.
+TEST(PoolCosts, AFlushLosesAPageOnlyAFewTimesToARivalThatKeepsFlushingIt) {
+  struct Player : Cost {
+    void pass() {
+      other->turn.release();
+      turn.acquire();
+    }
+    bool futex_wait(const void*, std::uint32_t, Instant, std::uint32_t) override {
+      ++system_calls;
+      pass();
+      return true;
+    }
+    std::binary_semaphore turn{0};
+    Player* other = nullptr;
+  } flusher, rival;
+  flusher.other = &rival;
+  rival.other = &flusher;
+  Scene scene(8);
+  bool is_done = false;
+  scene.disk.during_write = [&] { is_done ? void() : rival.pass(); };
+  const std::jthread thread([&] {
+    const detail::Observing observing(&rival);
+    for (int round = 0; round < 50 && !is_done; ++round) {
+      scene.get(block(0), true);
+      EXPECT_EQ(scene.client.flush(), Status::ok);
+    }
+    flusher.turn.release();
+  });
+  BlankDisk own_disk;
+  flusher.turn.acquire();
+  PoolClient client(*PoolClient::attach(scene.pool, make_storage(own_disk)));
+  {
+    const detail::Observing observing(&flusher);
+    EXPECT_EQ(client.flush(), Status::ok);
+  }
+  EXPECT_EQ(flusher.system_calls, 3U);
+  is_done = true;
+  rival.turn.release();
 }
 
 TEST(PoolCosts, AMissBesideAFullDiskDoesBoundedWork) {

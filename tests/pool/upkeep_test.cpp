@@ -148,7 +148,7 @@ TEST_F(PoolUpkeep, AMissThatMeetsADirtyVictimWakesTheCleaner) {
   scatter(client, 512);
 }
 
-// The rival writes only while the flusher sleeps on the page, so no timing decides the count.
+// The rival writes only while the flusher sleeps on the page, so no timing can raise the count.
 TEST_F(PoolUpkeep, AClientThatKeepsFlushingAPageStarvesNoOtherFlush) {
   PoolClient client = start(4);
   const detail::pool::Descriptor& descriptor = shared().descriptor(client.get(block(0))->buffer());
