@@ -2,8 +2,8 @@
 #include <chrono>
 #include <functional>
 
-#include "clients/stepper.hpp"
 #include "clients/structures.hpp"
+#include "clients/timeline.hpp"
 #include "support/old_ids.hpp"
 
 namespace bufmap::test {
@@ -29,7 +29,7 @@ void kill_a_reader(const std::function<bool(const ScalableLWLock&, LockClient&)>
         writer.unlock();
       }
       Child victim([&]() BUFMAP_NO_ANALYSIS {
-        const Stepper stepper(step, [] { raise(SIGKILL); });
+        const Timeline timeline(step, [] { raise(SIGKILL); });
         LockClient client = *lock->attach();
         finds == Finds::writer ? void(client.try_lock_shared_for(500ms)) : client.lock_shared();
       });
@@ -38,7 +38,7 @@ void kill_a_reader(const std::function<bool(const ScalableLWLock&, LockClient&)>
         break;
       }
       writer.release();
-      const Stepper time;
+      const Timeline time;
       reader.lock_shared();
       EXPECT_FALSE(survive(*lock, writer)) << "a live reader was taken for dead";
       reader.unlock_shared();

@@ -3,8 +3,8 @@
 #include <optional>
 #include <set>
 
-#include "clients/stepper.hpp"
 #include "clients/structures.hpp"
+#include "clients/timeline.hpp"
 #include "procarray/shared.hpp"
 #include "support/old_ids.hpp"
 
@@ -32,11 +32,11 @@ void expect_both_outcomes(const std::function<void(const ProcArray&)>& victim, b
   for (unsigned step = 0; !testing::Test::HasFailure(); ++step) {
     SCOPED_TRACE(step);
     Placed<ProcArray> array({.max_clients = 3});
-    const Stepper time;
+    const Timeline time;
     ProcArray::Client survivor = *array->join();
     Resident([&] { return *any_client(array->join()); }).kill();  // Work for a recoverer.
     Child child([&] {
-      const Stepper stepper(step, [] { raise(SIGKILL); });
+      const Timeline timeline(step, [] { raise(SIGKILL); });
       victim(*array);
     });
     if (!WIFSIGNALED(child.wait())) {
@@ -86,8 +86,8 @@ Status commit_in_group(ProcArray::Client& client, LWLock& lock, unsigned step = 
                        int signal = 0) BUFMAP_NO_ANALYSIS {
   constexpr unsigned kStepsToTry = 3;
   const bool held = lock.try_lock();
-  std::optional<Stepper> in_group;
-  const Stepper before(kStepsToTry, [&]() BUFMAP_NO_ANALYSIS {
+  std::optional<Timeline> in_group;
+  const Timeline before(kStepsToTry, [&]() BUFMAP_NO_ANALYSIS {
     if (held) {
       lock.unlock();
     }
@@ -145,7 +145,7 @@ void interrupt_a_group(int signal, bool behind_a_leader, bool recover_first) BUF
       EXPECT_TRUE(victim.succeeded());
     }
 
-    const Stepper time;
+    const Timeline time;
     if (recover_first) {
       array->recover();
     }

@@ -9,34 +9,16 @@
 #include <vector>
 
 #include "clients/structures.hpp"
-#include "observer/observer.hpp"
 #include "os/wait.hpp"
 #include "procarray/shared.hpp"
 #include "support/await.hpp"
 #include "support/files.hpp"
+#include "support/stepper.hpp"
 
 namespace bufmap::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-// Makes its thread a process of its own, which lives.
-class Judge final : detail::Observer {
- public:
-  Judge(unsigned process, std::atomic<unsigned>& verdicts)
-      : process_{process}, verdicts_(verdicts) {}
-
- private:
-  detail::ProcessId current_process(const void* /*shared*/) override { return process_; }
-  bool is_dead(detail::ProcessId /*process*/, const void* /*shared*/) override {
-    ++verdicts_;
-    return false;
-  }
-
-  detail::ProcessId process_;
-  std::atomic<unsigned>& verdicts_;
-  detail::Observing observing_{this};
-};
 
 class Stall : public testing::Test {
  protected:
@@ -49,7 +31,12 @@ class Stall : public testing::Test {
     std::atomic<unsigned> verdicts = 0;
     const auto start = std::chrono::steady_clock::now();
     std::jthread waiters(run_threads, kWaiters, [&](unsigned i) {
-      const Judge judge(i + 1, verdicts);
+      Stepper stepper;
+      stepper.process = detail::ProcessId{i + 1};
+      stepper.judge = [&](detail::ProcessId) {
+        ++verdicts;
+        return false;
+      };
       wait(i);
     });
     await([&] { return verdicts != 0; });
@@ -119,11 +106,11 @@ TEST_F(PoolStall, AmongClientsThatKeepTrying) {
 }
 
 TEST_F(PoolStall, ARefusedDropOrAShortWaitJudgesNobody) {
-  std::atomic<unsigned> verdicts = 0;
-  const Judge judge(1, verdicts);
+  Stepper stepper;
+  stepper.process = detail::ProcessId{1};
   EXPECT_EQ(attach().drop(Range::fork({})), Status::page_pinned);
   EXPECT_EQ(attach().get({})->lock_for(LockMode::exclusive, 1us), Status::timed_out);
-  EXPECT_EQ(verdicts, 0U);
+  EXPECT_EQ(stepper.verdicts, 0U);
 }
 
 TEST_F(Stall, OfAnSlruBank) {

@@ -1,8 +1,8 @@
 // What attaching and recovering cost, and what each sees of the other.
 #include <vector>
 
-#include "clients/stepper.hpp"
 #include "clients/structures.hpp"
+#include "clients/timeline.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -24,9 +24,9 @@ class Steps : public testing::TestWithParam<Structure> {
     if (over_the_dead) {
       const Resident dead([&] { return fill(segment, count); });
     }
-    const Stepper stepper;
+    const Timeline timeline;
     const AnyClient clients = fill(segment, count);
-    return stepper.steps();
+    return timeline.steps();
   }
 };
 
@@ -45,9 +45,9 @@ TEST_P(Steps, ASlotInRecoveryIsNotCalledLive) {
     Segment segment = new_segment();
     Resident([&] { return fill(segment, 1); }).kill();
     Status seen = Status::ok;
-    const Stepper stepper(step, [&] {
+    const Timeline timeline(step, [&] {
       Child rival([&] {
-        const Stepper rivals_time;
+        const Timeline rivals_time;
         const Status status = GetParam().attach(segment, 1).status();
         _exit(-static_cast<int>(status));
       });
@@ -56,7 +56,7 @@ TEST_P(Steps, ASlotInRecoveryIsNotCalledLive) {
     const Result<AnyClient> client = GetParam().attach(segment, 1);
     ASSERT_TRUE(client.ok());
     waited |= seen == Status::busy;
-    if (seen == Status::too_many_clients || stepper.steps() <= step) {
+    if (seen == Status::too_many_clients || timeline.steps() <= step) {
       break;  // From here on the slot has a live client.
     }
     EXPECT_TRUE(seen == Status::ok || seen == Status::busy) << "at step " << step << ": " << seen;

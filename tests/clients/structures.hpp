@@ -15,26 +15,13 @@
 #include <ostream>
 
 #include "support/clients.hpp"
+#include "support/fake_storage.hpp"
 #include "support/printers.hpp"
 #include "support/shared_memory.hpp"
 
 namespace bufmap::test {
 
-// Has every page, all zeros.
-struct ZeroStorage {
-  static std::size_t page_size() { return 512; }
-  static Status read(const Tag& /*tag*/, std::span<std::byte> page) {
-    std::ranges::fill(page, std::byte{0});
-    return Status::ok;
-  }
-  static Status write(const Tag& /*tag*/, std::span<const std::byte> /*page*/) {
-    return Status::ok;
-  }
-  static Result<std::uint32_t> size(const Tag& /*fork*/) { return 100U; }
-  static Status drop(const Range& /*range*/) { return Status::ok; }
-  static Status sync() { return Status::ok; }
-};
-inline ZeroStorage zero_storage;
+inline FakeStorage zero_storage(512, 100);
 
 inline void reclaim_nothing(void* /*context*/, std::uint64_t /*object*/) {}
 

@@ -16,6 +16,7 @@
 #include "engine/tree.hpp"
 #include "harness/temp_directory.hpp"
 #include "support/clients.hpp"
+#include "support/fake_storage.hpp"
 #include "support/scale.hpp"
 #include "support/shared_memory.hpp"
 
@@ -49,33 +50,22 @@ std::string read_file(const fs::path& path) {
 }
 
 // The file storage, which keeps a copy of the tree's file as it was at the last sync.
-class Disk {
+class Disk : public bufmap::test::FakeStorage {
  public:
-  Disk(const fs::path& directory, Progress& progress)
-      : directory_(directory),
-        progress_(progress),
-        files_(*bufmap::FileStorage::open((directory / "pages").c_str(), kPageSize)) {}
-
-  static std::size_t page_size() { return kPageSize; }
-  Status read(const bufmap::Tag& tag, std::span<std::byte> page) {
-    return Status{files().read(files().context, &tag, page.data())};
-  }
-  Status write(const bufmap::Tag& tag, std::span<const std::byte> page) {
-    if (progress_.writes_until_death != 0 && --progress_.writes_until_death == 0) {
-      raise(SIGKILL);
-    }
-    return Status{files().write(files().context, &tag, page.data())};
-  }
-  bufmap::Result<std::uint32_t> size(const bufmap::Tag& fork) {
-    std::uint32_t blocks = 0;
-    require(Status{files().size(files().context, &fork, &blocks)});
-    return blocks;
-  }
-  static Status drop(const bufmap::Range& /*range*/) { return Status::bad_range; }
-  Status sync() {
-    std::ofstream(directory_ / "syncing") << read_file(directory_ / kTreeFile);
-    fs::rename(directory_ / "syncing", directory_ / "synced");
-    return Status::ok;
+  Disk(const bufmap::Storage& files, const fs::path& directory, Progress& progress)
+      : FakeStorage(files) {
+    write = [&progress, inner = write](const bufmap::Tag& tag, std::span<const std::byte> page) {
+      if (progress.writes_until_death != 0 && --progress.writes_until_death == 0) {
+        raise(SIGKILL);
+      }
+      return inner(tag, page);
+    };
+    drop = [](const bufmap::Range&) { return Status::bad_range; };
+    sync = [directory] {
+      std::ofstream(directory / "syncing") << read_file(directory / kTreeFile);
+      fs::rename(directory / "syncing", directory / "synced");
+      return Status::ok;
+    };
   }
 
   // Each sector that was written since the last sync is now old or new, and so is the length.
@@ -95,19 +85,16 @@ class Disk {
 
  private:
   static constexpr const char* kTreeFile = "pages/1_1_1_0";
-
-  const bufmap::Storage& files() const { return files_; }
-
-  fs::path directory_;
-  Progress& progress_;
-  bufmap::FileStorage files_;
 };
 
 // The engine from one start to the next crash.
 struct Server {
   Server(const fs::path& directory, Progress& progress)
-      : disk(directory, progress), database(directory, bufmap::make_storage(disk), kBuffers) {}
+      : files(*bufmap::FileStorage::open((directory / "pages").c_str(), kPageSize)),
+        disk(files, directory, progress),
+        database(directory, bufmap::make_storage(disk), kBuffers) {}
 
+  bufmap::FileStorage files;
   Disk disk;
   Database database;
 };

@@ -4,6 +4,7 @@ target_compile_definitions(formats_test PRIVATE BUFMAP_STORED="${CMAKE_CURRENT_S
 
 add_executable(write_sample EXCLUDE_FROM_ALL write_sample.cpp)
 bufmap_own_target(write_sample)
+target_include_directories(write_sample PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(write_sample PRIVATE bufmap)
 
 # The samples store locks that are held.

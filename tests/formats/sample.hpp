@@ -19,6 +19,8 @@
 #include <span>
 #include <vector>
 
+#include "support/fake_storage.hpp"
+
 namespace bufmap::test::sample {
 
 // An SLRU records the absolute path of its directory, so the sample has one fixed home.
@@ -99,21 +101,20 @@ inline constexpr std::uint32_t kBlocks = 3 * kPool.buffers, kDirtyBlocks = 50;
 constexpr std::uint64_t log_position(std::uint32_t block) { return (1ULL << 40) + block; }
 
 // A storage that needs no files: a block that was never written is filled with flushed().
-struct Disk {
-  static std::size_t page_size() { return kPageSize; }
-  Status read(const Tag& tag, std::span<std::byte> page) {
-    ++reads;
-    const auto found = written.find(tag.block);
-    std::ranges::fill(page, found != written.end() ? found->second : flushed(tag.block));
-    return Status::ok;
+struct Disk : FakeStorage {
+  Disk() : FakeStorage(kPageSize, kBlocks) {
+    read = [this](const Tag& tag, std::span<std::byte> page) {
+      ++reads;
+      const auto found = written.find(tag.block);
+      std::ranges::fill(page, found != written.end() ? found->second : flushed(tag.block));
+      return Status::ok;
+    };
+    write = [this](const Tag& tag, std::span<const std::byte> page) {
+      written[tag.block] = page.back();
+      return Status::ok;
+    };
+    drop = [](const Range&) { return Status::read_only; };
   }
-  Status write(const Tag& tag, std::span<const std::byte> page) {
-    written[tag.block] = page.back();
-    return Status::ok;
-  }
-  static Result<std::uint32_t> size(const Tag&) { return kBlocks; }
-  static Status drop(const Range&) { return Status::read_only; }
-  static Status sync() { return Status::ok; }
 
   std::size_t reads = 0;
   std::map<std::uint32_t, std::byte> written;

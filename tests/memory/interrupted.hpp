@@ -1,8 +1,8 @@
 // A real process that is killed or frozen just before one of the library's atomic steps.
 #pragma once
 
-#include "observer/observer.hpp"
 #include "support/clients.hpp"
+#include "support/stepper.hpp"
 
 namespace bufmap::test {
 
@@ -11,8 +11,12 @@ class Interrupted {
   // `signal` is SIGKILL or SIGSTOP. Returns once the process has had it, or has finished `body`.
   Interrupted(int signal, unsigned step, const std::function<void()>& body)
       : child_([&] {
-          Trap trap(signal, step);
-          const detail::Observing observing(&trap);
+          Stepper stepper;
+          stepper.before_access = [&](Step, const Access&) {
+            if (stepper.accesses() - 1 == step) {
+              kill(getpid(), signal);
+            }
+          };
           body();
         }) {
     waitid(P_PID, static_cast<id_t>(child_.pid()), &end_, WSTOPPED | WEXITED | WNOWAIT);
@@ -29,18 +33,6 @@ class Interrupted {
   }
 
  private:
-  struct Trap : detail::Observer {
-    Trap(int to_raise, unsigned step) : signal(to_raise), left(step) {}
-    void before(Step /*step*/, const Access& /*access*/) override {
-      if (left-- == 0) {
-        kill(getpid(), signal);
-      }
-    }
-
-    int signal;
-    unsigned left;
-  };
-
   Child child_;
   siginfo_t end_{};
 };

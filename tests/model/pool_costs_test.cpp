@@ -9,12 +9,13 @@
 #include <semaphore>
 #include <thread>
 
-#include "observer/observer.hpp"
 #include "pool/instance.hpp"
 #include "support/clients.hpp"
+#include "support/fake_storage.hpp"
 #include "support/files.hpp"
 #include "support/printers.hpp"
 #include "support/shared_memory.hpp"
+#include "support/stepper.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -31,47 +32,32 @@ constexpr Tag block(std::uint32_t number, std::uint32_t relation = 1) {
 }
 
 // It keeps nothing. The first relation's writes fail while it is full.
-struct BlankDisk {
-  static std::size_t page_size() { return 512; }
-  static Status read(const Tag& /*tag*/, std::span<std::byte> /*page*/) { return Status::ok; }
-  Status write(const Tag& tag, std::span<const std::byte> /*page*/) {
-    ++writes;
-    during_write();
-    return is_full && tag.relation == 1 ? Status::no_space : Status::ok;
+struct BlankDisk : FakeStorage {
+  BlankDisk() : FakeStorage(512, 1U << 30) {
+    write = [this](const Tag& tag, auto /*page*/) {
+      ++writes;
+      during_write();
+      return is_full && tag.relation == 1 ? Status::no_space : Status::ok;
+    };
   }
-  static Result<std::uint32_t> size(const Tag& /*fork*/) { return 1U << 30; }
-  Status drop(const Range& /*range*/) const { return during_drop(), Status::ok; }
-  static Status sync() { return Status::ok; }
 
   bool is_full = false;
   unsigned writes = 0;
-  std::function<void()> during_drop = [] {}, during_write = [] {};
+  std::function<void()> during_write = [] {};
 };
 
-// Its clock moves only in a sleep, which nobody ends early.
-struct Cost : detail::Observer {
-  void before(Step step, const Access& /*access*/) override {
-    ++steps;
-    changes += step != Step::load ? 1U : 0U;
-  }
-  bool is_dead(detail::ProcessId /*process*/, const void* /*shared*/) override {
-    ++system_calls;
-    return false;
-  }
-  Instant now() override { return time += 1ns; }
-  bool futex_wait(const void*, std::uint32_t, Instant deadline, std::uint32_t) override {
-    ++system_calls;
-    time = deadline;
-    return false;
-  }
-  int futex_wake(const void*, int, std::uint32_t) override {
-    ++wakeups;
-    return 0;
-  }
-
-  unsigned steps = 0, changes = 0, system_calls = 0, wakeups = 0;
-  Instant time = 1s;
+struct Cost {
+  unsigned steps, changes, system_calls, wakeups;
 };
+
+// The clock moves only in a sleep, which nobody ends early.
+Cost cost_of(const std::function<void()>& work) {
+  Stepper stepper(1ns);
+  stepper.time = 1s;
+  stepper.judge = [](detail::ProcessId) { return false; };
+  work();
+  return {stepper.accesses(), stepper.writes(), stepper.sleeps + stepper.verdicts, stepper.wakes};
+}
 
 struct Scene {
   explicit Scene(std::uint32_t buffers) : config{buffers, 8, 512} {}
@@ -90,10 +76,7 @@ struct Scene {
     }
   }
   const Cost& measure(const std::function<void()>& work) {
-    Cost& cost = costs.emplace_back();
-    const detail::Observing observing(&cost);
-    work();
-    return cost;
+    return costs.emplace_back(cost_of(work));
   }
 
   BufferPool::Config config;
@@ -198,21 +181,18 @@ TEST(PoolCosts, OnlyOneFlushLooksAtADirtyTemporaryPage) {
 TEST(PoolCosts, SteadyWritesAndEvictionsOnlyReadTheDirtySet) {
   Scene scene(kSmall);
   scene.get_all(kSmall, 1, true);
-  struct Watcher : detail::Observer {
-    void before(Step step, const Access& access) override {
-      const auto* word = static_cast<const std::byte*>(access.address);
-      (step == Step::load ? reads : writes) += word >= set.data() && word <= &set.back() ? 1U : 0U;
-    }
-    Memory set;
-    unsigned reads = 0, writes = 0;
-  } watcher;
-  watcher.set = scene.memory.span().subspan(
+  const Memory set = scene.memory.span().subspan(
       SharedPool::plan(scene.config, scene.pool.header->pages_shift).dirty,
       detail::pool::DirtySet::bytes(kSmall));
-  const detail::Observing observing(&watcher);
+  unsigned reads = 0, writes = 0;
+  Stepper stepper;
+  stepper.before_access = [&](Step step, const Access& access) {
+    const auto* word = static_cast<const std::byte*>(access.address);
+    (step == Step::load ? reads : writes) += word >= set.data() && word <= &set.back() ? 1U : 0U;
+  };
   scene.get_all(kSmall, 2, true);
-  EXPECT_GE(watcher.reads, kSmall);
-  EXPECT_EQ(watcher.writes, 0U);
+  EXPECT_GE(reads, kSmall);
+  EXPECT_EQ(writes, 0U);
 }
 
 TEST(PoolCosts, AnIdleCleanerSleeps) {
@@ -244,17 +224,11 @@ TEST(PoolCosts, OnlyADirtyVictimWakesASleepingCleanerAndOnlyOnce) {
 
 TEST(PoolCosts, ACleanerThatSleepsWithNoDeadlineLearnsThatThePoolHasEnded) {
   Scene scene(8);
-  struct Ending : Cost {
-    bool futex_wait(const void* word, std::uint32_t seen, Instant end,
-                    std::uint32_t mask) override {
-      EXPECT_NE(end, detail::kNever);
-      header->abandoned.store(time > 5s ? 1 : 0, detail::relaxed);
-      return Cost::futex_wait(word, seen, end, mask);
-    }
-    detail::pool::Header* header = nullptr;
-  } ending;
-  ending.header = scene.pool.header;
-  const detail::Observing observing(&ending);
+  Stepper stepper(1ns);
+  stepper.time = 1s;
+  stepper.before_sleep = [&](Instant) {
+    scene.pool.header->abandoned.store(stepper.time > 5s ? 1 : 0, detail::relaxed);
+  };
   std::size_t written = 0;
   EXPECT_EQ(scene.client.clean(1, written, detail::kNever), Status::client_died);
 }
@@ -282,14 +256,11 @@ TEST(PoolCosts, AnSlrusTruncationFollowsItsPagesAndAFlushLocksNoCleanBank) {
     EXPECT_EQ(client.truncate(6400), Status::ok);
     EXPECT_TRUE(client.zero(6400));
     EXPECT_TRUE(client.zero(6432));
-    Cost flush, truncation;
-    {
-      const detail::Observing observing(&flush);
-      EXPECT_EQ(client.flush(), Status::ok);
-    }
-    const detail::Observing observing(&truncation);
-    EXPECT_EQ(client.truncate(6432), Status::ok);
-    EXPECT_EQ(client.read(6400, 0, {}), Status::no_such_page);
+    const Cost flush = cost_of([&] { EXPECT_EQ(client.flush(), Status::ok); });
+    const Cost truncation = cost_of([&] {
+      EXPECT_EQ(client.truncate(6432), Status::ok);
+      EXPECT_EQ(client.read(6400, 0, {}), Status::no_such_page);
+    });
     return std::pair(flush.changes, truncation.steps);
   };
   EXPECT_EQ(cost(10'240), cost(1024));
@@ -298,15 +269,18 @@ TEST(PoolCosts, AnSlrusTruncationFollowsItsPagesAndAFlushLocksNoCleanBank) {
 // The two take turns. Whenever the flusher sleeps, the rival runs until it is in its next write of
 // the page, or must wait.
 TEST(PoolCosts, AFlushLosesAPageOnlyAFewTimesToARivalThatKeepsFlushingIt) {
-  struct Player : Cost {
+  struct Player {
     void pass() {
       other->turn.release();
       turn.acquire();
     }
-    bool futex_wait(const void*, std::uint32_t, Instant, std::uint32_t) override {
-      ++system_calls;
-      pass();
-      return true;
+    unsigned play(const std::function<void()>& work) {
+      Stepper stepper(1ns);
+      stepper.time = 1s;
+      stepper.is_woken = true;
+      stepper.before_sleep = [this](Instant) { pass(); };
+      work();
+      return stepper.sleeps + stepper.verdicts;
     }
     std::binary_semaphore turn{0};
     Player* other = nullptr;
@@ -317,21 +291,18 @@ TEST(PoolCosts, AFlushLosesAPageOnlyAFewTimesToARivalThatKeepsFlushingIt) {
   bool is_done = false;
   scene.disk.during_write = [&] { is_done ? void() : rival.pass(); };
   const std::jthread thread([&] {
-    const detail::Observing observing(&rival);
-    for (int round = 0; round < 50 && !is_done; ++round) {
-      scene.get(block(0), true);
-      EXPECT_EQ(scene.client.flush(), Status::ok);
-    }
+    rival.play([&] {
+      for (int round = 0; round < 50 && !is_done; ++round) {
+        scene.get(block(0), true);
+        EXPECT_EQ(scene.client.flush(), Status::ok);
+      }
+    });
     flusher.turn.release();
   });
   BlankDisk own_disk;
   flusher.turn.acquire();
   PoolClient client(*PoolClient::attach(scene.pool, make_storage(own_disk)));
-  {
-    const detail::Observing observing(&flusher);
-    EXPECT_EQ(client.flush(), Status::ok);
-  }
-  EXPECT_EQ(flusher.system_calls, 3U);
+  EXPECT_EQ(flusher.play([&] { EXPECT_EQ(client.flush(), Status::ok); }), 3U);
   is_done = true;
   rival.turn.release();
 }
@@ -356,10 +327,11 @@ TEST(PoolCosts, AMissBesideADropDoesBoundedWorkAndNeverWaits) {
   expect_no_growth([](Scene& scene, std::uint32_t buffers) {
     scene.get_all(buffers - 2, 1);
     scene.get_all(2, 3);
-    scene.disk.during_drop = [&] {
+    scene.disk.drop = [&](const Range&) {
       // A wait would never end.
       scene.measure([&] { scene.get_all(2, 4); });
       scene.measure([&] { scene.get_all(50, 2); });
+      return Status::ok;
     };
     PoolClient dropper(*PoolClient::attach(scene.pool, make_storage(scene.disk)));
     EXPECT_EQ(dropper.drop(Range::relation(block(0))), Status::ok);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "observer/observer.hpp"
+#include "support/stepper.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -14,20 +14,21 @@ using detail::DeathWatch;
 using detail::Instant;
 
 // Waiters that wake every millisecond of a simulated time, as under a stream of signals.
-class DeathWatches : public testing::Test, detail::Observer {
+class DeathWatches : public testing::Test {
  protected:
   static constexpr int kPeriods = 100;
 
   // Returns how often each looked. Waiter i starts to wait at millisecond i.
   std::vector<int> run(std::vector<DeathWatch> watches) {
-    const detail::Observing observing(this);
+    Stepper clock(Instant{0});
+    Instant last_look{0};
     std::vector<int> turns(watches.size());
-    for (std::size_t tick = 0; time_ < kPeriods * DeathWatch::kPeriod; ++tick) {
-      time_ += std::chrono::milliseconds(1);
+    for (std::size_t tick = 0; clock.time < kPeriods * DeathWatch::kPeriod; ++tick) {
+      clock.time += std::chrono::milliseconds(1);
       for (std::size_t i = 0; i < std::min(tick, watches.size()); ++i) {
         if (watches[i].is_my_turn()) {
           ++turns[i];
-          gaps.push_back(time_ - std::exchange(last_look_, time_));
+          gaps.push_back(clock.time - std::exchange(last_look, clock.time));
         }
       }
     }
@@ -36,11 +37,6 @@ class DeathWatches : public testing::Test, detail::Observer {
 
   DeathWatch::Looks looks{~0U - 3};  // It wraps.
   std::vector<Instant> gaps;
-
- private:
-  Instant now() override { return time_; }
-
-  Instant time_{0}, last_look_{0};
 };
 
 TEST_F(DeathWatches, AnyNumberOfWaitersLookAboutOnceInAPeriod) {

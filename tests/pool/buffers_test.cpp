@@ -9,27 +9,11 @@
 namespace bufmap::test {
 namespace {
 
-// Blank pages that are kept nowhere. `on_write` decides how each write ends.
-struct BlankPages {
-  std::size_t page_size() const { return bytes; }
-  static Status read(const Tag& /*tag*/, std::span<std::byte> page) {
-    std::ranges::fill(page, std::byte{1});
-    return Status::ok;
-  }
-  Status write(const Tag& tag, std::span<const std::byte> /*page*/) const { return on_write(tag); }
-  static Result<std::uint32_t> size(const Tag& /*fork*/) { return 1U << 20; }
-  static Status drop(const Range& /*range*/) { return Status::ok; }
-  static Status sync() { return Status::ok; }
-
-  std::size_t bytes = kPageSize;
-  std::function<Status(const Tag&)> on_write = [](const Tag&) { return Status::ok; };
-};
-
 class PoolBuffers : public PoolTest {
  protected:
   PoolClient attach_blank() { return *pool().attach(make_storage(blank)); }
 
-  BlankPages blank;
+  FakeStorage blank{kPageSize, 1U << 20};
 };
 
 TEST_F(PoolBuffers, AMissEndsThoughAnotherClientPinsEveryVictim) {
@@ -43,7 +27,7 @@ TEST_F(PoolBuffers, AMissEndsThoughAnotherClientPinsEveryVictim) {
   Page held;
   std::atomic<bool> has_pinned = false;
   std::jthread mover;
-  blank.on_write = [&](const Tag& tag) {
+  blank.write = [&](const Tag& tag, auto /*page*/) {
     if (std::this_thread::get_id() == missing) {
       mover = {};
       has_pinned = false;
@@ -67,7 +51,7 @@ TEST_F(PoolBuffers, AMissEndsThoughAnotherClientPinsEveryVictim) {
 TEST_F(PoolBuffers, AVictimThatCannotBeWrittenIsPassedOver) {
   start(12);
   PoolClient client = attach_blank();
-  blank.on_write = [](const Tag& tag) {
+  blank.write = [](const Tag& tag, auto /*page*/) {
     errno = ENOSPC;
     return tag.relation == 7 ? Status::no_space : Status::ok;
   };
@@ -94,11 +78,11 @@ TEST_F(PoolBuffers, PagesAreAlignedForDirectIoWhereverThePoolLies) {
     const BufferPool::Config config{buffers, 1, page_size};
     const std::size_t bytes = *BufferPool::bytes(config);
     const SharedMemory room(bytes + 4096);
-    blank.bytes = page_size;
+    FakeStorage pages(page_size);
     for (std::size_t offset = 0; offset < 4096; offset += kAlignment) {
       room.span()[offset + bytes] = std::byte{0x5A};
       const Memory memory = room.span().subspan(offset, bytes);
-      PoolClient client = *BufferPool::create(memory, config)->attach(make_storage(blank));
+      PoolClient client = *BufferPool::create(memory, config)->attach(make_storage(pages));
       for (std::uint32_t i = 0; i <= buffers; ++i) {
         const auto address = reinterpret_cast<std::uintptr_t>(client.get(block(i))->data().data());
         ASSERT_EQ(address % std::min(page_size, 4096U), 0U) << offset;
@@ -184,7 +168,7 @@ TEST_F(PoolBuffers, AShrinkStopsAtAPageThatIsPinnedOrCannotBeWritten) {
   for (const Tag& tag : {dirty, lowest[0], lowest[1]}) {  // So no page can make way for it.
     set_value(client, tag, 1);
   }
-  blank.on_write = [](const Tag&) { return Status::write_failed; };
+  blank.write = [](const Tag&, auto /*page*/) { return Status::write_failed; };
   {
     const Page page = *client.get(pinned);
     EXPECT_EQ(client.resize(2), Status::page_pinned);

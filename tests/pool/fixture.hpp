@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "support/await.hpp"
+#include "support/fake_storage.hpp"
 #include "support/files.hpp"
 #include "support/printers.hpp"
 #include "support/shared_memory.hpp"
@@ -64,29 +65,18 @@ inline void set_value(PoolClient& client, const Tag& tag, std::uint64_t value) {
 }
 
 // Files, with a hook ahead of each read and each sync.
-struct HookedStorage {
-  std::size_t page_size() const { return files.page_size; }
-  Status read(const Tag& tag, std::span<std::byte> page) const {
-    before_read();
-    return Status{files.read(files.context, &tag, page.data())};
-  }
-  Status write(const Tag& tag, std::span<const std::byte> page) const {
-    return Status{files.write(files.context, &tag, page.data())};
-  }
-  Result<std::uint32_t> size(const Tag& fork) const {
-    std::uint32_t blocks = 0;
-    const Status status{files.size(files.context, &fork, &blocks)};
-    return status == Status::ok ? Result<std::uint32_t>(blocks) : status;
-  }
-  Status drop(const Range& range) const {
-    return Status{files.drop(files.context, &range.fields())};
-  }
-  Status sync() const {
-    before_sync();
-    return Status{files.sync(files.context)};
+struct HookedStorage : FakeStorage {
+  explicit HookedStorage(const Storage& files) : FakeStorage(files) {
+    read = [this, inner = read](const Tag& tag, std::span<std::byte> page) {
+      before_read();
+      return inner(tag, page);
+    };
+    sync = [this, inner = sync] {
+      before_sync();
+      return inner();
+    };
   }
 
-  Storage files;
   std::function<void()> before_read = [] {};
   std::function<void()> before_sync = [] {};
 };
@@ -116,7 +106,7 @@ class PoolTest : public testing::Test {
   std::optional<std::uint64_t> stored(const Tag& tag) const {
     const FileStorage fresh = *FileStorage::open(directory.c_str(), kPageSize);
     std::byte page[kPageSize];
-    return HookedStorage{fresh}.read(tag, page) == Status::ok ? value_in(page, tag) : std::nullopt;
+    return FakeStorage(fresh).read(tag, page) == Status::ok ? value_in(page, tag) : std::nullopt;
   }
 
   void heat(PoolClient& client, const Tag& tag) {

@@ -7,24 +7,15 @@
 namespace bufmap::test {
 namespace {
 
-// Every block of every relation exists, and has the value zero.
-struct AnyPages {
-  static std::size_t page_size() { return kPageSize; }
-  static Status read(const Tag& tag, std::span<std::byte> page) {
-    put(page, tag, 0);
-    return Status::ok;
-  }
-  static Status write(const Tag& /*tag*/, std::span<const std::byte> /*page*/) {
-    return Status::write_failed;
-  }
-  static Result<std::uint32_t> size(const Tag& /*fork*/) { return ~0U; }
-  static Status drop(const Range& /*range*/) { return Status::ok; }
-  static Status sync() { return Status::ok; }
-};
-
 class PoolGuesses : public PoolTest {
  protected:
+  // Every block of every relation exists, and has the value zero.
   PoolClient start_endless(std::size_t buffers) {
+    any_.read = [](const Tag& tag, std::span<std::byte> page) {
+      put(page, tag, 0);
+      return Status::ok;
+    };
+    any_.write = [](const Tag&, auto /*page*/) { return Status::write_failed; };
     start(buffers, BufferPool::kNeverHot);
     return *pool().attach(make_storage(any_));
   }
@@ -52,7 +43,7 @@ class PoolGuesses : public PoolTest {
   }
 
  private:
-  AnyPages any_;
+  FakeStorage any_{kPageSize};
 };
 
 TEST_F(PoolGuesses, HintsFindNearlyEveryPageAfterChurn) {

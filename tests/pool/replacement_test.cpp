@@ -10,21 +10,19 @@ namespace bufmap::test {
 namespace {
 
 // Every page exists, and has the value that was last written to it.
-struct EndlessStorage {
-  static std::size_t page_size() { return kPageSize; }
-  Status read(const Tag& tag, std::span<std::byte> page) {
-    ++reads;
-    const auto found = values.find(tag.block);
-    put(page.first(16), tag, found != values.end() ? found->second : 0);
-    return Status::ok;
+struct EndlessStorage : FakeStorage {
+  EndlessStorage() : FakeStorage(kPageSize) {
+    read = [this](const Tag& tag, std::span<std::byte> page) {
+      ++reads;
+      const auto found = values.find(tag.block);
+      put(page.first(16), tag, found != values.end() ? found->second : 0);
+      return Status::ok;
+    };
+    write = [this](const Tag& tag, std::span<const std::byte> page) {
+      std::memcpy(&values[tag.block], page.data(), sizeof(std::uint64_t));
+      return Status::ok;
+    };
   }
-  Status write(const Tag& tag, std::span<const std::byte> page) {
-    std::memcpy(&values[tag.block], page.data(), sizeof(std::uint64_t));
-    return Status::ok;
-  }
-  static Result<std::uint32_t> size(const Tag& /*fork*/) { return UINT32_MAX; }
-  static Status drop(const Range& /*range*/) { return Status::ok; }
-  static Status sync() { return Status::ok; }
 
   std::uint32_t reads = 0;
   std::map<std::uint32_t, std::uint64_t> values;

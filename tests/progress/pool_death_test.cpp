@@ -33,38 +33,32 @@ constexpr std::size_t kBytesOfPage = 512;
 constexpr Tag nth(std::uint32_t block) { return {1, 2, 3, 0, block}; }
 
 // Every byte of a block is the same: its number, or that plus kChanged.
-class SteppedDisk {
+class SteppedDisk : public FakeStorage {
  public:
   static constexpr std::uint32_t kChanged = 100;
   using Block = std::array<std::byte, kBytesOfPage>;
 
-  explicit SteppedDisk(std::uint32_t count) : blocks(count) {
+  explicit SteppedDisk(std::uint32_t count) : FakeStorage(kBytesOfPage, count), blocks(count) {
     for (std::uint32_t block = 0; block < count; ++block) {
       blocks[block].fill(static_cast<std::byte>(block));
     }
     durable = blocks;
-  }
-
-  static std::size_t page_size() { return kBytesOfPage; }
-  Status read(const Tag& tag, std::span<std::byte> page) {
-    if (tag.block >= blocks.size()) {
-      return Status::no_such_page;
-    }
-    transfer(blocks[tag.block], page);
-    return Status::ok;
-  }
-  Status write(const Tag& tag, std::span<const std::byte> page) {
-    transfer(page, blocks[tag.block]);
-    return Status::ok;
-  }
-  Result<std::uint32_t> size(const Tag& /*fork*/) const {
-    return static_cast<std::uint32_t>(blocks.size());
-  }
-  static Status drop(const Range& /*range*/) { return Status::ok; }
-  Status sync() {
-    step_.load(detail::relaxed);
-    durable = blocks;
-    return Status::ok;
+    read = [this](const Tag& tag, std::span<std::byte> page) {
+      if (tag.block >= blocks.size()) {
+        return Status::no_such_page;
+      }
+      transfer(blocks[tag.block], page);
+      return Status::ok;
+    };
+    write = [this](const Tag& tag, std::span<const std::byte> page) {
+      transfer(page, blocks[tag.block]);
+      return Status::ok;
+    };
+    sync = [this] {
+      step_.load(detail::relaxed);
+      durable = blocks;
+      return Status::ok;
+    };
   }
 
   std::vector<Block> blocks, durable;

@@ -29,19 +29,20 @@ constexpr std::array<std::uint32_t, kBuffers> kCached{0, 1, 3, 5, 6, 8};  // Fou
 constexpr Tag block(std::uint32_t number) { return {1, 2, 3, 0, number}; }
 
 // A page's first byte is the log position of its last change.
-struct Disk {
-  static std::size_t page_size() { return 512; }
-  Status read(const Tag& tag, std::span<std::byte> page) const {
-    page[0] = written.at(tag.block);
-    return Status::ok;
-  }
-  Status write(const Tag& tag, std::span<const std::byte> page) {
-    EXPECT_LE(std::to_integer<std::uint64_t>(page[0]), flushed_log);
-    if (is_full) {
-      return Status::no_space;
-    }
-    written.at(tag.block) = page[0];
-    return Status::ok;
+struct Disk : FakeStorage {
+  Disk() : FakeStorage(512, kBlocks) {
+    read = [this](const Tag& tag, std::span<std::byte> page) {
+      page[0] = written.at(tag.block);
+      return Status::ok;
+    };
+    write = [this](const Tag& tag, std::span<const std::byte> page) {
+      EXPECT_LE(std::to_integer<std::uint64_t>(page[0]), flushed_log);
+      if (is_full) {
+        return Status::no_space;
+      }
+      written.at(tag.block) = page[0];
+      return Status::ok;
+    };
   }
   Status write_pages(Tag first, std::span<const void* const> pages) {
     Status status = Status::ok;
@@ -50,9 +51,6 @@ struct Disk {
     }
     return status;
   }
-  static Result<std::uint32_t> size(const Tag& /*fork*/) { return kBlocks; }
-  static Status drop(const Range& /*range*/) { return Status::ok; }
-  static Status sync() { return Status::ok; }
 
   std::array<std::byte, kBlocks> written{};
   std::uint64_t flushed_log = 0;

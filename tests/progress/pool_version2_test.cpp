@@ -8,6 +8,7 @@
 
 #include "pool/instance.hpp"
 #include "progress/process.hpp"
+#include "support/fake_storage.hpp"
 #include "support/printers.hpp"
 #include "support/shared_memory.hpp"
 
@@ -74,20 +75,18 @@ class Version2Pool {
  private:
   static constexpr std::uint32_t kBlocks = 4, kActive = 6;
 
-  struct Disk {
-    static std::size_t page_size() { return kConfig.page_size; }
-    Status read(const Tag& tag, std::span<std::byte> page) const {
-      std::memset(page.data(), values.at(tag.block), page.size());
-      return Status::ok;
+  struct Disk : FakeStorage {
+    Disk() : FakeStorage(kConfig.page_size, kBlocks) {
+      read = [this](const Tag& tag, std::span<std::byte> page) {
+        std::memset(page.data(), values.at(tag.block), page.size());
+        return Status::ok;
+      };
+      write = [this](const Tag& tag, std::span<const std::byte> page) {
+        EXPECT_EQ(page.front(), page.back());
+        values.at(tag.block) = static_cast<char>(page.back());
+        return Status::ok;
+      };
     }
-    Status write(const Tag& tag, std::span<const std::byte> page) {
-      EXPECT_EQ(page.front(), page.back());
-      values.at(tag.block) = static_cast<char>(page.back());
-      return Status::ok;
-    }
-    static Result<std::uint32_t> size(const Tag& /*fork*/) { return kBlocks; }
-    static Status drop(const Range& /*range*/) { return Status::ok; }
-    static Status sync() { return Status::ok; }
 
     std::array<char, kBlocks> values{};
   };

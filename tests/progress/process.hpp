@@ -17,7 +17,7 @@
 #include <limits>
 #include <vector>
 
-#include "observer/observer.hpp"
+#include "support/stepper.hpp"
 
 namespace bufmap::test {
 
@@ -34,14 +34,13 @@ struct Fate {
   bool sleeps = false;  // Then a timed wait is no failure, and its time passes at once.
 };
 
-class Process final : private detail::Observer {
+class Process {
  public:
   // Returns how many steps `body` took. A killed body is not unwound.
   static unsigned run(const std::function<void()>& body, const Fate& fate = {}) {
     Process process(fate);
-    const detail::Observing observing(&process);
     process.live(body);
-    return process.steps_;
+    return process.stepper_.accesses();
   }
 
   // The process ends without giving up what `body` took.
@@ -54,7 +53,19 @@ class Process final : private detail::Observer {
  private:
   static constexpr unsigned kStepLimit = 200'000;
 
-  explicit Process(const Fate& fate) : fate_(fate) { dead.push_back(false); }
+  explicit Process(const Fate& fate) : fate_(fate) {
+    dead.push_back(false);
+    stepper_.process = detail::ProcessId{id_};
+    stepper_.judge = [](detail::ProcessId other) -> bool {
+      return dead.at(static_cast<std::uint64_t>(other));
+    };
+    stepper_.before_access = [this](Step, const Access&) { meet_fate(stepper_.accesses() - 1); };
+    stepper_.before_sleep = [this](detail::Instant deadline) {
+      if (!fate_.sleeps || deadline == detail::kNever) {
+        detail::fatal("a client waits for another");
+      }
+    };
+  }
 
   // A real process's memory ends with it, so what a killed body has allocated is no leak.
   void live(const std::function<void()>& body) {
@@ -74,8 +85,7 @@ class Process final : private detail::Observer {
     }
   }
 
-  void before(Step /*step*/, const Access& /*access*/) override {
-    const unsigned step = steps_++;
+  void meet_fate(unsigned step) {
     if (step == fate_.frozen_at) {
       run(fate_.meanwhile);
     }
@@ -88,28 +98,11 @@ class Process final : private detail::Observer {
     }
   }
 
-  bool futex_wait(const void* /*address*/, std::uint32_t /*expected*/, detail::Instant deadline,
-                  std::uint32_t /*mask*/) override {
-    if (!fate_.sleeps || deadline == detail::kNever) {
-      detail::fatal("a client waits for another");
-    }
-    now_ = std::max(now_, deadline);
-    return false;
-  }
-  detail::Instant now() override { return now_ += std::chrono::microseconds(1); }
-  detail::ProcessId current_process(const void* /*shared*/) override {
-    return detail::ProcessId{id_};
-  }
-  bool is_dead(detail::ProcessId process, const void* /*shared*/) override {
-    return dead.at(static_cast<std::uint64_t>(process));
-  }
-
   static inline std::vector<bool> dead{false};  // By id, and no process has 0.
 
   const Fate& fate_;
   const std::uint64_t id_ = dead.size();
-  unsigned steps_ = 0;
-  detail::Instant now_{0};
+  Stepper stepper_{std::chrono::microseconds(1)};
   std::jmp_buf death_{};
 };
 

@@ -8,32 +8,18 @@
 #include <utility>
 #include <vector>
 
+#include "support/fake_storage.hpp"
+
 namespace bufmap::test {
 
-class QueuedStorage {
+class QueuedStorage : public FakeStorage {
  public:
   // When a queued read copies its pages. An early one can go stale, and a late one can overwrite a
   // buffer that was reused too soon.
   enum class Copy { at_start, at_finish };
 
-  explicit QueuedStorage(const Storage& inner) : inner_(inner) {}
+  explicit QueuedStorage(const Storage& inner) : FakeStorage(inner) {}
 
-  std::size_t page_size() const { return inner_.page_size; }
-  Status read(const Tag& tag, std::span<std::byte> page) const {
-    return Status{inner_.read(inner_.context, &tag, page.data())};
-  }
-  Status write(const Tag& tag, std::span<const std::byte> page) const {
-    return Status{inner_.write(inner_.context, &tag, page.data())};
-  }
-  Result<std::uint32_t> size(const Tag& fork) const {
-    std::uint32_t blocks = 0;
-    const Status status{inner_.size(inner_.context, &fork, &blocks)};
-    return status == Status::ok ? Result<std::uint32_t>(blocks) : status;
-  }
-  Status drop(const Range& range) const {
-    return Status{inner_.drop(inner_.context, &range.fields())};
-  }
-  Status sync() const { return Status{inner_.sync(inner_.context)}; }
   Status read_pages(Tag first, std::span<void* const> pages) const {
     Status status = Status::ok;
     for (std::size_t i = 0; i < pages.size() && status == Status::ok; ++i, ++first.block) {
@@ -67,8 +53,8 @@ class QueuedStorage {
   // Carries out the writes that killed clients left in flight, and counts them. It needs `records`.
   unsigned end_abandoned_writes() {
     const auto count = static_cast<unsigned>(writes_.size());
-    for (const Transfer& write : std::exchange(writes_, {})) {
-      static_cast<void>(transfer(write));
+    for (const Transfer& job : std::exchange(writes_, {})) {
+      static_cast<void>(transfer(job));
     }
     return count;
   }
@@ -105,12 +91,12 @@ class QueuedStorage {
     return static_cast<int>(self.opening);
   }
 
-  Status transfer(const Transfer& read) const {
-    Status status = read.is_write ? Status::ok : read_pages(read.first, read.pages);
-    Tag tag = read.first;
-    for (std::size_t i = 0; read.is_write && i < read.pages.size() && status == Status::ok;
+  Status transfer(const Transfer& job) const {
+    Status status = job.is_write ? Status::ok : read_pages(job.first, job.pages);
+    Tag tag = job.first;
+    for (std::size_t i = 0; job.is_write && i < job.pages.size() && status == Status::ok;
          ++i, ++tag.block) {
-      status = write(tag, {static_cast<const std::byte*>(read.pages[i]), page_size()});
+      status = write(tag, {static_cast<const std::byte*>(job.pages[i]), page_size()});
     }
     return status;
   }
@@ -123,17 +109,17 @@ class QueuedStorage {
                          const void* const* pages, std::uint32_t count) {
     return start(queue, {ticket, *first, {const_cast<void* const*>(pages), count}, true});
   }
-  static int start(void* queue, Transfer read) {
+  static int start(void* queue, Transfer job) {
     auto& [self, reads] = *static_cast<Queue*>(queue);
     if (self.starting == Status::ok) {
-      read.status = self.copy == Copy::at_start ? self.transfer(read) : Status::ok;
-      reads.push_back(read);
+      job.status = self.copy == Copy::at_start ? self.transfer(job) : Status::ok;
+      reads.push_back(job);
       if (self.records) {
-        self.lengths.push_back(static_cast<std::uint32_t>(read.pages.size()));
-        self.targets.insert(self.targets.end(), read.pages.begin(), read.pages.end());
+        self.lengths.push_back(static_cast<std::uint32_t>(job.pages.size()));
+        self.targets.insert(self.targets.end(), job.pages.begin(), job.pages.end());
         self.most_in_flight = std::max(self.most_in_flight, reads.size());
-        if (read.is_write) {
-          self.writes_.push_back(read);
+        if (job.is_write) {
+          self.writes_.push_back(job);
         }
       }
     }
@@ -149,20 +135,18 @@ class QueuedStorage {
       ++self.waits;
     }
     const auto chosen = self.newest_first ? reads.end() - 1 : reads.begin();
-    const Transfer read = *chosen;
+    const Transfer job = *chosen;
     reads.erase(chosen);
-    *ticket = read.ticket;
-    for (void* const page : self.records ? read.pages : std::span<void* const>()) {
+    *ticket = job.ticket;
+    for (void* const page : self.records ? job.pages : std::span<void* const>()) {
       std::erase(self.targets, page);
     }
     if (self.records) {
       std::erase_if(self.writes_,
-                    [&](const Transfer& write) { return write.pages.data() == read.pages.data(); });
+                    [&](const Transfer& write) { return write.pages.data() == job.pages.data(); });
     }
-    return static_cast<int>(self.copy == Copy::at_start ? read.status : self.transfer(read));
+    return static_cast<int>(self.copy == Copy::at_start ? job.status : self.transfer(job));
   }
-
-  Storage inner_;
   std::vector<Transfer> writes_;  // Those in flight, in any queue.
 };
 

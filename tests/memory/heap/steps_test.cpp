@@ -6,6 +6,7 @@
 #include "memory/interrupted.hpp"
 #include "support/scale.hpp"
 #include "support/shared_memory.hpp"
+#include "support/stepper.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -116,23 +117,13 @@ TEST_F(HeapVictim, FrozenAtEachStepHoldsNobodyUpAndLosesNothing) {
   EXPECT_GT(step, 300U);
 }
 
-struct StepCounter : detail::Observer {
-  void before(Step step, const Access& /*access*/) override {
-    ++all;
-    writes += step != Step::load ? 1 : 0;
-  }
-
-  unsigned all = 0, writes = 0;
-};
-
 TEST(HeapSteps, ASmallBlockCostsOneWriteEachWay) {
   Placed<Heap> placed({64 * kKiB});
   const detail::HeapCore& heap = **detail::HeapCore::open(placed.memory());
   heap.deallocate(heap.allocate(0, 64, 16));
-  StepCounter steps;
-  const detail::Observing observing(&steps);
+  Stepper steps;
   heap.deallocate(heap.allocate(0, 64, 16));
-  EXPECT_EQ(steps.writes, 2U);
+  EXPECT_EQ(steps.writes(), 2U);
 }
 
 TEST(HeapSteps, ANearlyFullHeapFindsItsLastRoomWithoutAScan) {
@@ -143,14 +134,13 @@ TEST(HeapSteps, ANearlyFullHeapFindsItsLastRoomWithoutAScan) {
     while (void* block = heap.allocate(0, size, 16)) {
       blocks.push_back(block);
     }
-    StepCounter steps;
-    const detail::Observing observing(&steps);
+    Stepper steps;
     for (std::size_t i = blocks.size() - 100; i < blocks.size(); ++i) {
       void*& block = blocks[i * 37 % blocks.size()];
       heap.deallocate(block);
       ASSERT_EQ(heap.allocate(0, size, 16), block);
     }
-    EXPECT_LT(steps.all / 100, 100U) << size;
+    EXPECT_LT(steps.accesses() / 100, 100U) << size;
     for (void* block : blocks) {
       heap.deallocate(block);
     }
@@ -182,12 +172,11 @@ unsigned steps_among_gaps(const Gaps& sizes, std::size_t count) {
   for (void* gap : gaps) {
     heap.deallocate(gap);
   }
-  StepCounter steps;
-  const detail::Observing observing(&steps);
+  Stepper steps;
   for (std::size_t i = 0; i < count; ++i) {
     EXPECT_NE(heap.allocate(0, sizes.block, sizes.alignment), nullptr);
   }
-  return steps.all;
+  return steps.accesses();
 }
 
 TEST(HeapSteps, TenTimesTheAllocationsAmongGapsCostAboutTenTimesAsMuch) {

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "mixed_calls.hpp"
-#include "observer/observer.hpp"
 #include "subjects.hpp"
 #include "support/clients.hpp"
 #include "support/scale.hpp"
+#include "support/stepper.hpp"
 #include "waiter.hpp"
 
 namespace bufmap::test {
@@ -17,56 +17,36 @@ namespace {
 using namespace std::chrono_literals;
 using detail::Instant;
 
-// Its clock runs fast, so that every spin is short and equally long.
-class Hurried : public detail::Observer {
- public:
-  Instant now() override { return time_ += 1ms; }
+// The clock runs fast, so that every spin is short and equally long.
+constexpr Instant kTick = 1ms, kStart = 1s;
 
- private:
-  Instant time_ = 1s;
-};
-
-class StepCounter : public Hurried {
- public:
-  template <class Body>
-  explicit StepCounter(Body body) {
-    const detail::Observing observing(this);
+struct Cost {
+  explicit Cost(const std::function<void()>& body) {
+    Stepper stepper(kTick);
+    stepper.time = kStart;
+    stepper.before_access = [&](Step step, const Access& access) {
+      if (step != Step::load) {
+        lines_written.insert(reinterpret_cast<std::uintptr_t>(access.address) / detail::kLineBytes);
+      }
+    };
     body();
+    steps = stepper.accesses() + stepper.sleeps + stepper.wakes;
+    additions = stepper.additions;
   }
 
-  void before(Step step, const Access& access) override {
-    ++steps;
-    if (step != Step::load) {
-      lines_written.insert(reinterpret_cast<std::uintptr_t>(access.address) / detail::kLineBytes);
-    }
-  }
-  std::uint64_t modify(const Access& access, Modify how, std::uint64_t operand) override {
-    additions += how == Modify::add ? 1 : 0;
-    return detail::Observer::modify(access, how, operand);
-  }
-  bool futex_wait(const void*, std::uint32_t, Instant, std::uint32_t) override {
-    ++steps;
-    return false;
-  }
-  int futex_wake(const void* address, int count, std::uint32_t mask) override {
-    ++steps;
-    return detail::Observer::futex_wake(address, count, mask);
-  }
-
-  unsigned steps = 0;
-  unsigned additions = 0;
+  unsigned steps = 0, additions = 0;
   std::set<std::uintptr_t> lines_written;
 };
 
 TEST(CompactSteps, ASharedAcquireIsOneAdditionAndSoIsItsRelease) {
   LWLock lock;
-  const auto expect_one_addition = [](const StepCounter& counter) {
-    EXPECT_EQ(counter.steps, 1);
-    EXPECT_EQ(counter.additions, 1);
+  const auto expect_one_addition = [](const Cost& cost) {
+    EXPECT_EQ(cost.steps, 1);
+    EXPECT_EQ(cost.additions, 1);
   };
   const auto read = [&](unsigned) {
-    expect_one_addition(StepCounter([&] { lock.lock_shared(); }));
-    expect_one_addition(StepCounter([&] { lock.unlock_shared(); }));
+    expect_one_addition(Cost([&] { lock.lock_shared(); }));
+    expect_one_addition(Cost([&] { lock.unlock_shared(); }));
   };
   read(0);
 
@@ -86,9 +66,9 @@ TEST(ScalableSteps, EachReaderWritesOneLineOfItsOwn) {
   const auto lines_written = [&](std::size_t by_each) {
     std::set<std::uintptr_t> lines;
     for (auto& client : clients) {
-      StepCounter counter([&] { const std::shared_lock guard(client); });
-      EXPECT_EQ(counter.lines_written.size(), by_each);
-      lines.merge(counter.lines_written);
+      Cost cost([&] { const std::shared_lock guard(client); });
+      EXPECT_EQ(cost.lines_written.size(), by_each);
+      lines.merge(cost.lines_written);
     }
     return lines.size();
   };
@@ -107,7 +87,7 @@ TEST(ScalableSteps, NoRateOfWritersMakesThemReadEveryLineEachTime) {
     Scalable subject;
     std::deque<ScalableLWLock::Client> clients;
     std::generate_n(std::back_inserter(clients), 256, [&] { return subject.client(); });
-    const StepCounter counter([&] {
+    const Cost cost([&] {
       for (unsigned i = 0; i < kCalls; ++i) {
         auto& client = clients[i % clients.size()];
         i % write_every == 0 ? client.lock() : client.lock_shared();
@@ -115,7 +95,7 @@ TEST(ScalableSteps, NoRateOfWritersMakesThemReadEveryLineEachTime) {
       }
     });
     // A counted read takes 2 steps more, on its own line, to record its visit.
-    EXPECT_LT(counter.steps, (7 + 2) * kCalls) << "a write in every " << write_every;
+    EXPECT_LT(cost.steps, (7 + 2) * kCalls) << "a write in every " << write_every;
   }
 }
 
@@ -136,33 +116,33 @@ TYPED_TEST(Steps, LeavingAndReleasingCostTheSameBehindManyWaiters) {
         i % 2 == 0 ? void(std::unique_lock(lock)) : void(std::shared_lock(lock));
       });
     }
-    const StepCounter counter([&] {
+    const Cost cost([&] {
       // A longer wait would include a look for dead clients.
       EXPECT_FALSE(leaver.try_lock_for(100ms));
       EXPECT_FALSE(leaver.try_lock_shared_for(100ms));
       holder.unlock();
     });
-    return counter.steps;
+    return cost.steps;
   };
   EXPECT_EQ(steps_behind(48), steps_behind(2));
 }
 
-// The worst schedule for the thread that it observes. Two rivals take the lock before each of its
+// The worst schedule for a thread. Two rivals take the lock before each of its
 // steps if they can, and let go only while it sleeps, one at a time.
 template <class Subject>
-class Rivals : public Hurried {
+class Rivals {
  public:
   static constexpr unsigned kStarved = 100;
 
   Rivals(Subject& subject, bool write)
       : first_(subject.client()), second_(subject.client()), write_(write) {}
-  ~Rivals() override {
+  ~Rivals() {
     while (!holders_.empty()) {
       let_one_go();
     }
   }
 
-  void before(Step, const Access&) override {
+  void enter() {
     const detail::Observing unobserved(nullptr);
     for (Lock* rival : {&first_, &second_}) {
       if (entries < kStarved && std::ranges::count(holders_, rival) == 0 &&
@@ -172,17 +152,6 @@ class Rivals : public Hurried {
       }
     }
   }
-  bool futex_wait(const void*, std::uint32_t, Instant, std::uint32_t) override {
-    let_one_go();
-    return true;
-  }
-
-  unsigned entries = 0;
-
- private:
-  using Client = decltype(std::declval<Subject>().client());
-  using Lock = std::remove_reference_t<Client>;
-
   void let_one_go() {
     const detail::Observing unobserved(nullptr);
     if (!holders_.empty()) {
@@ -190,6 +159,12 @@ class Rivals : public Hurried {
       holders_.pop_front();
     }
   }
+
+  unsigned entries = 0;
+
+ private:
+  using Client = decltype(std::declval<Subject>().client());
+  using Lock = std::remove_reference_t<Client>;
 
   Client first_;
   Client second_;
@@ -205,7 +180,11 @@ TYPED_TEST(Steps, AWaiterIsOvertakenOnlyAFewTimes) {
       auto&& lock = subject.client();
       Rivals rivals(subject, rivals_write);
       {
-        const detail::Observing observing(&rivals);
+        Stepper stepper(kTick);
+        stepper.time = kStart;
+        stepper.is_woken = true;
+        stepper.before_access = [&](Step, const Access&) { rivals.enter(); };
+        stepper.before_sleep = [&](Instant) { rivals.let_one_go(); };
         ASSERT_TRUE(writes ? lock.try_lock_for(limit) : lock.try_lock_shared_for(limit));
       }
       writes ? lock.unlock() : lock.unlock_shared();
@@ -215,15 +194,15 @@ TYPED_TEST(Steps, AWaiterIsOvertakenOnlyAFewTimes) {
   }
 }
 
-// Lets one more reader in before each step of the thread that it observes, which fails that
+// Lets one more reader in before each step of a thread, which fails that
 // thread's every compare-and-swap. The readers leave once they are barred.
-class ArrivingReaders : public Hurried {
+class ArrivingReaders {
  public:
   static constexpr unsigned kStarved = 1000;
 
   explicit ArrivingReaders(LWLock& lock) : lock_(lock) {}
 
-  void before(Step, const Access&) override {
+  void arrive() {
     const detail::Observing unobserved(nullptr);
     if (entries < kStarved && lock_.try_lock_shared()) {
       ++entries;
@@ -246,11 +225,13 @@ TEST(CompactSteps, AQueuedWriterDefersForABoundedTimeAndOnlyIfReadersHaveSlept) 
     LWLock lock;
     if (have_slept) {
       const std::unique_lock guard(lock);
-      const StepCounter sleeper([&] { EXPECT_FALSE(lock.try_lock_shared_for(1h)); });
+      const Cost sleeper([&] { EXPECT_FALSE(lock.try_lock_shared_for(1h)); });
     }
     ArrivingReaders readers(lock);
     {
-      const detail::Observing observing(&readers);
+      Stepper stepper(kTick);
+      stepper.time = kStart;
+      stepper.before_access = [&](Step, const Access&) { readers.arrive(); };
       EXPECT_TRUE(lock.try_lock_for(limit));
     }
     lock.unlock();
@@ -265,30 +246,16 @@ TEST(CompactSteps, AQueuedWriterDefersForABoundedTimeAndOnlyIfReadersHaveSlept) 
 }
 
 // Stalls now and then between any two steps, where a wake-up could be lost.
-class Staller : public detail::Observer {
- public:
-  explicit Staller(unsigned seed) : random_(seed) {}
-
-  void before(Step, const Access&) override { stall(200); }
-  bool futex_wait(const void* address, std::uint32_t expected, Instant deadline,
-                  std::uint32_t mask) override {
-    stall(4);
-    return detail::Observer::futex_wait(address, expected, deadline, mask);
-  }
-  int futex_wake(const void* address, int count, std::uint32_t mask) override {
-    stall(4);
-    return detail::Observer::futex_wake(address, count, mask);
-  }
-
- private:
-  void stall(unsigned one_in) {
-    if (random_() % one_in == 0) {
+void inject_pauses(Stepper& stepper, std::mt19937& random) {
+  const auto stall = [&random](unsigned one_in) {
+    if (random() % one_in == 0) {
       std::this_thread::sleep_for(10us);
     }
-  }
-
-  std::mt19937 random_;
-};
+  };
+  stepper.before_access = [stall](Step, const Access&) { stall(200); };
+  stepper.before_sleep = [stall](Instant) { stall(4); };
+  stepper.before_wake = [stall] { stall(4); };
+}
 
 // The bouts are short because a later call could make up for a lost wake-up.
 TYPED_TEST(Steps, MixedCallsWithInjectedPausesAllFinish) {
@@ -298,8 +265,9 @@ TYPED_TEST(Steps, MixedCallsWithInjectedPausesAllFinish) {
   for (unsigned bout = 0; bout < scaled(100); ++bout) {
     run_threads(6, [&](unsigned client) {
       auto&& lock = subject.client();
-      Staller staller(6 * bout + client);
-      const detail::Observing observing(&staller);
+      std::mt19937 random(6 * bout + client);
+      Stepper stepper;
+      inject_pauses(stepper, random);
       writes += make_mixed_calls(lock, record, 6 * bout + client, bout % 2 == 0 ? 30 : 140);
     });
     ASSERT_TRUE(can_write(subject));
