@@ -49,7 +49,9 @@ class Replacement {
       : Replacement(pool.replacement, pool.config.buffers, Area(pool.config.buffers), record) {}
 
   // A hit adds one to a usage count that is below this.
-  std::uint8_t most_usage() const noexcept { return has_ring() ? Usage::kOnce : Usage::kAgain; }
+  std::uint8_t most_usage() const noexcept {
+    return static_cast<std::uint8_t>(has_ring() ? Usage::kOnce : Usage::kAgain);
+  }
 
   static bool was_reused(const Descriptor& descriptor) noexcept {
     return Usage::of(descriptor) > Usage::kOnce;
