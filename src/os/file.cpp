@@ -5,7 +5,6 @@
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
@@ -19,46 +18,34 @@ constinit FileCalls file_calls;
 
 namespace {
 
-// What is left of `parts` once `bytes` of them have been transferred.
-std::span<iovec> rest_of(std::span<iovec> parts, std::size_t bytes) {
-  for (; !parts.empty() && bytes >= parts.front().iov_len; parts = parts.subspan(1)) {
-    bytes -= parts.front().iov_len;
-  }
-  if (!parts.empty()) {
-    parts.front().iov_base = static_cast<std::byte*>(parts.front().iov_base) + bytes;
-    parts.front().iov_len -= bytes;
-  }
-  return parts;
-}
-
-// Calls `one` for a single part, since that is cheaper, and `many` for several.
+// Moves all of `parts`, or fails with short_read or no_such_page once a call moves nothing. It
+// calls `one` for a single part, since that is cheaper, and `many` for several.
 template <class One, class Many>
-ssize_t transfer(One one, Many many, int fd, std::span<iovec> parts, std::uint64_t offset) {
-  const auto at = static_cast<off_t>(offset);
-  return uninterrupted([&] {
-    return parts.size() == 1 ? one(fd, parts[0].iov_base, parts[0].iov_len, at)
-                             : many(fd, parts.data(), static_cast<int>(parts.size()), at);
-  });
+Status transfer(One one, Many many, int fd, std::span<iovec> parts, std::uint64_t offset,
+                Status failure) {
+  for (std::size_t done = 0, count = 0;; done += count) {
+    for (; !parts.empty() && count >= parts[0].iov_len; parts = parts.subspan(1)) {
+      count -= parts[0].iov_len;
+    }
+    if (parts.empty()) {
+      return Status::ok;
+    }
+    parts[0] = {static_cast<std::byte*>(parts[0].iov_base) + count, parts[0].iov_len - count};
+    const auto at = static_cast<off_t>(offset + done);
+    const ssize_t moved = uninterrupted([&] {
+      return parts.size() == 1 ? one(fd, parts[0].iov_base, parts[0].iov_len, at)
+                               : many(fd, parts.data(), static_cast<int>(parts.size()), at);
+    });
+    if (moved <= 0) {
+      return moved < 0   ? status_of(errno, failure)
+             : done != 0 ? Status::short_read
+                         : Status::no_such_page;
+    }
+    count = static_cast<std::size_t>(moved);
+  }
 }
 
 }  // namespace
-
-int stat_without_times(int at, const char* name, struct stat* info, int flags) noexcept {
-#ifdef STATX_INO
-  constexpr unsigned kWanted = STATX_INO | STATX_NLINK | STATX_SIZE;
-  if (struct statx found{}; syscall(SYS_statx, at, name, flags, kWanted, &found) == 0) {
-    info->st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
-    info->st_ino = found.stx_ino;
-    info->st_nlink = found.stx_nlink;
-    info->st_size = static_cast<off_t>(found.stx_size);
-    return 0;
-  }
-  if (errno != ENOSYS && errno != EPERM) {
-    return -1;
-  }
-#endif
-  return fstatat(at, name, info, flags);
-}
 
 File::~File() {
   if (is_open()) {
@@ -67,39 +54,22 @@ File::~File() {
   }
 }
 
-Result<std::size_t> File::read_parts(std::span<iovec> parts, std::uint64_t offset) const noexcept {
-  std::size_t done = 0;
-  for (parts = rest_of(parts, 0); !parts.empty();) {
-    const ssize_t count = transfer(file_calls.pread, file_calls.preadv, fd_, parts, offset + done);
-    if (count < 0) {
-      return status_of(errno, Status::read_failed);
-    }
-    if (count == 0) {
-      break;
-    }
-    done += static_cast<std::size_t>(count);
-    parts = rest_of(parts, static_cast<std::size_t>(count));
-  }
-  return done;
+Status File::read_parts(std::span<iovec> parts, std::uint64_t offset) const noexcept {
+  return transfer(file_calls.pread, file_calls.preadv, fd_, parts, offset, Status::read_failed);
 }
 
+// A device that takes nothing and gives no reason is full.
 Status File::write_parts(std::span<iovec> parts, std::uint64_t offset) const noexcept {
-  for (parts = rest_of(parts, 0); !parts.empty();) {
-    const ssize_t count = transfer(file_calls.pwrite, file_calls.pwritev, fd_, parts, offset);
-    if (count <= 0) {
-      // A device that takes nothing and gives no reason is full.
-      return status_of(count == 0 ? ENOSPC : errno, Status::write_failed);
-    }
-    offset += static_cast<std::size_t>(count);
-    parts = rest_of(parts, static_cast<std::size_t>(count));
-  }
-  return Status::ok;
+  const Status status =
+      transfer(file_calls.pwrite, file_calls.pwritev, fd_, parts, offset, Status::write_failed);
+  return status == Status::short_read || status == Status::no_such_page ? status_of(ENOSPC)
+                                                                        : status;
 }
 
 Status File::read(std::span<std::byte> page, std::uint64_t offset) const noexcept {
   iovec part{page.data(), page.size()};
-  const Result<std::size_t> bytes = read_parts({&part, 1}, offset);
-  return bytes && *bytes < page.size() ? Status::short_read : bytes.status();
+  const Status status = read_parts({&part, 1}, offset);
+  return status == Status::no_such_page ? Status::short_read : status;
 }
 
 Status File::write(std::span<const std::byte> page, std::uint64_t offset) const noexcept {

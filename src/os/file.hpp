@@ -25,10 +25,6 @@
 
 namespace bufmap::detail {
 
-// As fstatat(), but without the times. Once asked for those, Linux 6.13 and later journal new ones
-// at the file's next write, which doubles its cost.
-int stat_without_times(int at, const char* name, struct stat* info, int flags) noexcept;
-
 // The system calls that tests replace to inject faults. Change them only while no I/O runs.
 struct FileCalls {
   ssize_t (*pread)(int, void*, std::size_t, off_t) = ::pread;
@@ -45,7 +41,7 @@ struct FileCalls {
     return ::openat(at, path, flags, mode);
   };
   int (*close)(int) = ::close;
-  int (*fstatat)(int, const char*, struct stat*, int) = stat_without_times;
+  int (*fstatat)(int, const char*, struct stat*, int) = ::fstatat;
   int (*mkdir)(const char*, mode_t) = ::mkdir;
   int (*unlinkat)(int, const char*, int) = ::unlinkat;
   int (*renameat)(int, const char*, int, const char*) = ::renameat;
@@ -77,7 +73,7 @@ class File {
     std::swap(fd_, other.fd_);
     return *this;
   }
-  ~File();
+  BUFMAP_API ~File();
 
   bool is_open() const noexcept { return fd_ >= 0; }
   int fd() const noexcept { return fd_; }
@@ -90,8 +86,8 @@ class File {
   Status read(std::span<std::byte> page, std::uint64_t offset) const noexcept;
   // After write_failed or no_space, any part of the page may have been written.
   Status write(std::span<const std::byte> page, std::uint64_t offset) const noexcept;
-  // These two use up `parts`. The read returns its bytes, which are fewer if the file ends first.
-  Result<std::size_t> read_parts(std::span<iovec> parts, std::uint64_t offset) const noexcept;
+  // These two use up `parts`. A read that finds no byte at all fails with no_such_page.
+  Status read_parts(std::span<iovec> parts, std::uint64_t offset) const noexcept;
   Status write_parts(std::span<iovec> parts, std::uint64_t offset) const noexcept;
   Status write_zeros(std::uint64_t offset, std::uint64_t bytes) const noexcept;
   // After a failure the kernel may have dropped the unsynced writes, and a second sync may then
@@ -115,7 +111,7 @@ class File {
   Status admit_owner_of(const File& other) const noexcept;
   // Its file system's magic number. One that cannot be told counts as overlayfs.
   std::uint32_t system() const noexcept;
-  // The identity, links and size of the file itself, or of the entry `name` of a directory.
+  // Of the file itself, or of the entry `name` of a directory.
   Result<FileInfo> info(const char* name = "") const noexcept;
   Result<std::uint64_t> size() const noexcept;
 

@@ -27,7 +27,7 @@ class FileLock {
 
 // Marks the file as in use until its description has gone, with every duplicate and mapping of it
 // in this process and its children. The mark is a read lock on one byte, and never waits.
-Status mark_in_use(const File& file, std::uint64_t byte = 0) noexcept;
+BUFMAP_API Status mark_in_use(const File& file, std::uint64_t byte = 0) noexcept;
 void unmark(const File& file, std::uint64_t byte = 0) noexcept;
 // Whether another description has that mark.
 BUFMAP_API Result<bool> is_in_use(const File& file, std::uint64_t byte = 0) noexcept;

@@ -77,8 +77,9 @@ struct SyncState {
   Atomic<std::uint64_t> failures;  // Counts those that may have discarded writes.
   Atomic<std::uint64_t> repaired;  // The failures that a checkpoint has made good.
 
-  SignedLock lock;        // Held to sync. It guards the rest.
-  std::uint64_t durable;  // The last that succeeded.
+  SignedLock lock;         // Held to sync. It guards the rest.
+  std::uint64_t durable;   // The last that succeeded.
+  std::uint64_t reported;  // The storage's reported_failures() as the last began.
   Status last_error;
   int last_errno;
   bool writes_lost;

@@ -8,6 +8,10 @@
 // written. If one has left the pool, no later success proves anything, and the pool says so from
 // then on. An evictor closes only a clean page, and records its number before it clears kWritten.
 // So the syncer keeps the page, or sees the number.
+//
+// A syncer that dies may have been told of a failure, so its pages are written again too. The file
+// storage knows what it has told, and can often prove that the kernel told nothing. Until it can, a
+// page that has left the pool gives writes_lost with EOWNERDEAD, which is not yet final.
 #pragma once
 
 #include <atomic>
@@ -46,7 +50,7 @@ class Syncer {
 
  private:
   Status sync_storage(const Range* files) noexcept;
-  void note_failure(Status status, int cause) noexcept;
+  void note_failure(Status status, int cause, bool may_be_real = true) noexcept;
   Status dirty_unsynced_pages() noexcept;
 
   Session<Design>& session_;
@@ -64,7 +68,8 @@ Status Syncer<Design>::sync(std::uint64_t failures, bool wrote_all, const Range*
     return status;
   }
   if (syncs_.is_syncing) {  // The last holder may have been told of a failure before it died.
-    note_failure(Status::sync_failed, EOWNERDEAD);
+    note_failure(Status::sync_failed, EOWNERDEAD,
+                 session_.storage.reported_failures() != syncs_.reported);
     syncs_.is_syncing = false;
   }
   if (syncs_.failures.load(relaxed) != failures) {
@@ -86,12 +91,15 @@ template <class Design>
 Status Syncer<Design>::sync_storage(const Range* files) noexcept {
   const std::uint64_t number = syncs_.begun.fetch_add(1, relaxed) + 1;
   fence(seq_cst);  // Pairs with the fence in next_sync().
+  syncs_.reported = session_.storage.reported_failures().value_or(UINT64_MAX);
+  std::atomic_signal_fence(seq_cst);
   syncs_.is_syncing = true;
   errno = 0;
-  const Status status = session_.storage.sync(files);
+  const bool keeps_doubt = syncs_.evicted.load(relaxed) > syncs_.durable;
+  const Status status = session_.storage.sync(files, keeps_doubt);
   const int cause = errno;
   if (status != Status::ok) {
-    note_failure(status, cause);
+    note_failure(status, cause, status != Status::writes_lost || cause != EOWNERDEAD);
   } else if (files == nullptr) {
     syncs_.durable = number;
   }
@@ -101,7 +109,7 @@ Status Syncer<Design>::sync_storage(const Range* files) noexcept {
 }
 
 template <class Design>
-void Syncer<Design>::note_failure(Status status, int cause) noexcept {
+void Syncer<Design>::note_failure(Status status, int cause, bool may_be_real) noexcept {
   SignedLock& moves = pool_.control->moves.lock;  // The dirty set needs it too.
   Status dirtied = session_.await_lock(moves);
   if (dirtied == Status::ok) {
@@ -110,7 +118,7 @@ void Syncer<Design>::note_failure(Status status, int cause) noexcept {
   }
   const bool kept_all = dirtied == Status::ok && syncs_.evicted.load(relaxed) <= syncs_.durable;
   if (!cannot_have_lost_writes(status, cause)) {
-    syncs_.writes_lost |= !kept_all || status == Status::writes_lost;
+    syncs_.writes_lost |= may_be_real && (!kept_all || status == Status::writes_lost);
     syncs_.last_error = status;
     syncs_.last_errno = cause;
     syncs_.failures.fetch_add(1, release);  // Pairs with the acquire in list_dirty_pages().

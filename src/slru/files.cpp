@@ -65,12 +65,9 @@ Status SlruFiles::bind(CacheIdentity& identity, CacheTie& tie) noexcept {
 Status SlruFiles::read(std::uint64_t page, std::span<std::byte> data) const noexcept {
   const Result<File> file = directory_->open_file(file_of_page(*directory_, page).text, O_RDONLY);
   iovec part{data.data(), data.size()};
-  const Result<std::size_t> bytes =
+  const Status status =
       file ? file->read_parts({&part, 1}, offset_in_segment(page, data.size())) : file.status();
-  if (bytes ? *bytes == 0 : bytes.status() == Status::not_found) {
-    return Status::no_such_page;
-  }
-  return bytes && *bytes < data.size() ? Status::short_read : bytes.status();
+  return status == Status::not_found ? Status::no_such_page : status;
 }
 
 // Whoever finds a file empty syncs its name first, so a file that holds a page has a durable name.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "os/wait.hpp"
 #include "storage/data_directory.hpp"
 
 namespace bufmap::detail {
@@ -67,6 +68,16 @@ Status check_boot(CacheTie& tie, const Admission& cache) {
   return Status::ok;
 }
 
+// A dead client's queued write may still land, and only its own cache knows on which page.
+Status outwait_rings(const DataDirectory& directory) {
+  for (Backoff backoff(directory.options().timeout);;) {
+    const Result<bool> marked = is_in_use(directory.file(), DataDirectory::kWritingRings);
+    if (!marked.ok() || !*marked || !backoff.sleep()) {
+      return marked.ok() && *marked ? Status::busy : marked.status();
+    }
+  }
+}
+
 // Live clients outrank the boot's id, which some containers fake.
 Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache) {
   if (directory.hold_again(cache.number, tie.token)) {
@@ -85,7 +96,10 @@ Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache) {
     return status;
   }
   // Only the cache whose sync has failed can know which pages to write again.
-  state->count_dead(header.syncs);
+  if (header.cache != cache.id && ((status = outwait_rings(directory)) != Status::ok ||
+                                   (status = state->fail_dead_syncs()) != Status::ok)) {
+    return status;
+  }
   const bool needs_repair = header.has_failed != 0 && header.cache != cache.id;
   if (!is_current(header, tie, cache.number) || (needs_repair && tie.token != CacheTie::kNoToken)) {
     return Status::stale;
@@ -108,6 +122,7 @@ Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache) {
   }
   header.cache = cache.id;
   header.holder = cache.number;
+  header.round = std::max(header.round, directory.leased_round + 1);
   if (status = state->commit(); status != Status::ok) {
     return status;
   }

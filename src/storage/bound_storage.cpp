@@ -47,6 +47,8 @@ BoundStorage::BoundStorage(const Storage& storage, Binding binding, bool is_read
     : storage_(storage),
       extensions_(usable_extensions(storage)),
       binding_(std::move(binding)),
+      synced_files_(storage.sync == ForkFiles::sync_all ? static_cast<ForkFiles*>(storage.context)
+                                                        : nullptr),
       is_read_only_(is_read_only),
       checks_growth_(ForkFiles::of(storage) != nullptr) {}
 
@@ -78,16 +80,33 @@ Result<BoundStorage> BoundStorage::bind(const Storage& storage, std::size_t page
 }
 
 // A reader answers only for the changes of its own pool.
-Status BoundStorage::sync(const Range* range) const noexcept {
+Status BoundStorage::sync(const Range* range, bool keeps_doubt) const noexcept {
   if (is_read_only_ && binding_.is_synced()) {
     return Status::ok;
   }
-  if (range != nullptr && extensions_.sync_range != nullptr) {
-    return storage_status(extensions_.sync_range(storage_.context, &range->fields(), 1),
+  range = extensions_.sync_range != nullptr ? range : nullptr;
+  const auto sync = [&] {
+    if (synced_files_ != nullptr) {
+      return synced_files_->cache().sync(range, keeps_doubt);
+    }
+    return storage_status(range != nullptr
+                              ? extensions_.sync_range(storage_.context, &range->fields(), 1)
+                              : storage_.sync(storage_.context),
                           Status::sync_failed);
+  };
+  return range != nullptr ? sync() : binding_.sync(sync);
+}
+
+std::optional<std::uint64_t> BoundStorage::reported_failures() const noexcept {
+  if (synced_files_ == nullptr) {
+    return std::nullopt;
   }
-  return binding_.sync(
-      [&] { return storage_status(storage_.sync(storage_.context), Status::sync_failed); });
+  const DataDirectory& directory = synced_files_->directory();
+  if (!directory.is_read_only()) {
+    return directory.header().reported;
+  }
+  const Result<StateLock> state = directory.lock();
+  return state ? std::optional(state->header.reported) : std::nullopt;
 }
 
 Status BoundStorage::grow_fork(const Tag& first, std::uint32_t count,

@@ -25,6 +25,8 @@ inline Status storage_status(int code, Status otherwise) noexcept {
   return code == BUFMAP_OK || code < BUFMAP_NONE ? Status{code} : otherwise;
 }
 
+class ForkFiles;
+
 class BoundStorage {
  public:
   // `identity` and `tie` are the pool's. See Binding::make() for the errors.
@@ -36,6 +38,7 @@ class BoundStorage {
         extensions_(other.extensions_),
         binding_(std::move(other.binding_)),
         must_unbind_(std::exchange(other.must_unbind_, false)),
+        synced_files_(other.synced_files_),
         is_read_only_(other.is_read_only_),
         checks_growth_(other.checks_growth_) {}
   BUFMAP_API ~BoundStorage();
@@ -65,7 +68,10 @@ class BoundStorage {
                : Status::ok;
   }
   // A `range` may leave out other forks, and then counts as no sync of the whole.
-  BUFMAP_API Status sync(const Range* range = nullptr) const noexcept;
+  // For `keeps_doubt` see Sync::end_flush().
+  BUFMAP_API Status sync(const Range* range = nullptr, bool keeps_doubt = false) const noexcept;
+  // How many failed syncs the storage has told of, if it keeps a record of its own syncs' deaths.
+  BUFMAP_API std::optional<std::uint64_t> reported_failures() const noexcept;
   // Of what this process has written. It does not wait, and the next sync reports any failure.
   void start_write_back(const Range* range = nullptr) const noexcept {
     if (extensions_.sync_range != nullptr) {
@@ -123,7 +129,8 @@ class BoundStorage {
   UsableExtensions extensions_;
   Binding binding_;
   bool must_unbind_ = false;
-  bool is_read_only_;  // It is a file storage that can sync nothing.
+  ForkFiles* synced_files_;  // The file storage whose `sync` this one has, or null.
+  bool is_read_only_;        // It is a file storage that can sync nothing.
   bool checks_growth_;
 };
 

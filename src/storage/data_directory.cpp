@@ -1,5 +1,6 @@
 #include "storage/data_directory.hpp"
 
+#include <bufmap/detail/os/atomic.hpp>
 #include <bufmap/detail/table/hash.hpp>
 
 #include <sys/mman.h>
@@ -21,7 +22,11 @@ constexpr std::size_t state_bytes(std::size_t entries) {
   return sizeof(StateHeader) + entries * sizeof(StateEntry);
 }
 
-bool is_lease(const StateEntry& entry) { return entry.kind == Kind::lease; }
+// A sync is never dead on a doubt.
+bool is_sync(const File& state, const StateEntry& entry, bool lives) {
+  const Result<bool> marked = entry.kind == Kind::sync ? is_in_use(state, entry.detail) : !lives;
+  return (!marked.ok() || *marked) == lives;
+}
 
 // A file that is too short has none.
 Status read_header(const File& file, StateHeader& header) {
@@ -169,13 +174,25 @@ std::optional<StateEntry> DataDirectory::lease_on(const FileId& id) const noexce
   for (const StateEntry& place : lease_places(id)) {
     if (place.kind == Kind::lease && place.id == id) {
       const StateEntry lease = place;
-      std::atomic_signal_fence(std::memory_order_seq_cst);
+      fence(acquire);
       if (place.kind == Kind::lease && place.id == id && place.detail == lease.detail) {
         return lease;
       }
     }
   }
   return std::nullopt;
+}
+
+// Without the lock, a drop and a new lease may come between the two looks.
+Status DataDirectory::check_lease(const FileId& id) const noexcept {
+  const auto check = [&] {
+    const std::optional<StateEntry> lease = lease_on(id);
+    const Result<std::uint64_t> named = lease ? identify(id) : Result<std::uint64_t>(0);
+    return lease && named && *named != lease->detail ? Status::stale : named.status();
+  };
+  const Status status = check();
+  const Result<StateLock> state = status == Status::stale ? lock() : Status::not_found;
+  return state ? check() : status;
 }
 
 // Only a mapping keeps the mark's description, and fork() does not copy that, so a child does not
@@ -262,35 +279,22 @@ Status StateLock::add(StateEntry entry) noexcept {
 }
 
 Status StateLock::end_leases() noexcept {
-  ++header.round;
-  Status kept = Status::ok, status = commit();
-  const auto has_its_name = [&](const StateEntry& lease) {
+  Status kept = Status::ok;
+  const Status status = revoke_leases([&](const StateEntry& lease) {
     const Result<std::uint64_t> named = directory_->identify(lease.id);
     kept = !named ? named.status() : *named != lease.detail ? Status::stale : kept;
     return named && *named == lease.detail;
-  };
-  if (status == Status::ok) {
-    status = strike_out([&](const auto& each) { return is_lease(each) && has_its_name(each); });
-  }
+  });
   return status == Status::ok ? kept : status;
 }
 
-Status StateLock::revoke_leases(const Range* range) noexcept {
-  ++header.round;
-  const Status status = commit();
-  const auto is_in_range = [&](const StateEntry& each) {
-    return is_lease(each) && touches(range, each.id);
-  };
-  return status == Status::ok ? strike_out(is_in_range) : status;
-}
-
 Status StateLock::reset_leases() noexcept {
-  const Status status = std::ranges::any_of(entries(), is_lease) ? end_leases() : commit();
-  if (status != Status::stale) {
+  const bool has_any = std::ranges::count(entries(), Kind::lease, &StateEntry::kind) != 0;
+  if (const Status status = has_any ? end_leases() : commit(); status != Status::stale) {
     return status;
   }
   header.token = header.token != 0 ? draw_random() : 0;
-  return revoke_leases(nullptr);
+  return revoke_leases([](const StateEntry&) { return true; });
 }
 
 void StateLock::count_failure(int cause) noexcept {
@@ -299,18 +303,20 @@ void StateLock::count_failure(int cause) noexcept {
   header.has_failed = 1;
 }
 
+std::uint64_t StateLock::oldest_sync(bool lives) const noexcept {
+  std::uint64_t oldest = UINT64_MAX;
+  for (const StateEntry& entry : entries()) {
+    oldest = is_sync(file_, entry, lives) ? std::min(oldest, entry.detail) : oldest;
+  }
+  return oldest;
+}
+
 // The failure is committed first, so that a second death cannot hide it.
-bool StateLock::count_dead(std::uint64_t last) noexcept {
-  bool any_lives = false;
-  const auto is_dead = [&](const StateEntry& sync) {
-    const Result<bool> lives = is_in_use(file_, sync.detail);
-    any_lives |= !lives.ok() || *lives;
-    return lives.ok() && !*lives && (count_failure(EOWNERDEAD), commit() == Status::ok);
-  };
-  static_cast<void>(strike_out([&](const StateEntry& each) {
-    return each.kind == Kind::sync && each.detail <= last && is_dead(each);
-  }));
-  return any_lives;
+Status StateLock::fail_dead_syncs() noexcept {
+  return strike_out([&](const StateEntry& each) {
+    return is_sync(file_, each, /*lives=*/false) &&
+           (count_failure(EOWNERDEAD), commit() == Status::ok);
+  });
 }
 
 }  // namespace bufmap::detail

@@ -22,6 +22,8 @@ class StateLock;
 class DataDirectory : public Directory {
  public:
   static constexpr const char* kState = "STATE";
+  // Each ring that may write marks this byte of the directory, and outlives a killed process.
+  static constexpr std::uint64_t kWritingRings = 1;
 
   // A directory that may not be written opens read-only, and nothing in it is then created.
   static Result<Private<DataDirectory>> open(const char* path,
@@ -46,6 +48,8 @@ class DataDirectory : public Directory {
   // Those where a lease on the file may be.
   std::span<const StateEntry> lease_places(const FileId& id) const noexcept;
   std::optional<StateEntry> lease_on(const FileId& id) const noexcept;
+  // Fails with stale if a lease on the name is for a file that has lost it.
+  Status check_lease(const FileId& id) const noexcept;
   std::uint64_t round() const noexcept {
     return is_read_only() ? ~std::uint64_t{0} : __atomic_load_n(&header().round, __ATOMIC_ACQUIRE);
   }
@@ -64,6 +68,8 @@ class DataDirectory : public Directory {
   bool release() noexcept;
 
   File spare;  // A descriptor that nothing needs, if the directory lists files.
+  // The last in which this process has relied on a lease. A restored STATE must not repeat it.
+  std::atomic<std::uint64_t> leased_round{0};
 
  private:
   Status join() noexcept;
@@ -112,18 +118,27 @@ class StateLock {
     return status == Status::ok ? commit() : status;
   }
 
-  // Begins a round, and ends the leases whose files still have their names. Fails with stale if
-  // another is left.
+  // Begins a round, and ends each lease for which `bool is_over(const StateEntry&)`.
+  template <class Over>
+  Status revoke_leases(Over is_over) noexcept {
+    ++header.round;
+    const Status status = commit();
+    const auto is_done = [&](const StateEntry& each) {
+      return each.kind == StateEntry::Kind::lease && is_over(each);
+    };
+    return status == Status::ok ? strike_out(is_done) : status;
+  }
+  // Revokes those whose files still have their names. Fails with stale if another is left.
   Status end_leases() noexcept;
-  // Begins a round, and ends a range's leases whatever has become of their files.
-  Status revoke_leases(const Range* range) noexcept;
   // For when no cache has clients. It ends them all, and where end_leases() fails, every cache
   // becomes stale.
   Status reset_leases() noexcept;
 
   void count_failure(int cause) noexcept;
-  // Counts as failed each sync up to that number whose process has died. Returns whether any lives.
-  bool count_dead(std::uint64_t last) noexcept;
+  // The least number of the listed syncs that live, or of those that have died; or else UINT64_MAX.
+  std::uint64_t oldest_sync(bool lives) const noexcept;
+  // Counts each dead sync as failed, and strikes it out.
+  Status fail_dead_syncs() noexcept;
 
   StateHeader header{};
 

@@ -125,8 +125,10 @@ Result<FileInfo> Directory::info_of(const FileId& id) const noexcept {
 
 Result<std::uint64_t> Directory::identify(const FileId& id) const noexcept {
   const Result<FileInfo> info = info_of(id);
-  const Status status = unless_missing(info.status());
-  return status == Status::ok ? Result<std::uint64_t>(info ? identity_of(*info) : 0) : status;
+  const Status status = info.status();
+  const bool has_none =
+      status == Status::not_found || status == Status::bad_name || status == Status::permission;
+  return info || has_none ? Result<std::uint64_t>(info ? identity_of(*info) : 0) : status;
 }
 
 // Nothing for a name that name_of() never gives, so that such a file is left alone.

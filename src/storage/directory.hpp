@@ -67,9 +67,9 @@ class Directory {
   }
   Result<FileName> name_of(const FileId& id) const noexcept;
   Result<FileInfo> info_of(const FileId& id) const noexcept;
-  // The identity of the file that has the name now, or zero if there is none.
+  // The identity of the file that has the name now, or zero if this process can reach none.
   Result<std::uint64_t> identify(const FileId& id) const noexcept;
-  Result<File> open_file(const char* name, int flags) const noexcept;
+  BUFMAP_API Result<File> open_file(const char* name, int flags) const noexcept;
   // Creates the file and its subdirectories if need be, so that this directory's owner can use
   // them.
   Result<File> create_file(const char* name, int flags) const noexcept;

@@ -51,20 +51,21 @@ auto FileCache::open(const FileId& id, Access access) noexcept -> Result<Use> {
            entry.fingerprint == fingerprint && entry.id == id;
   };
   if (search(key, 0, use_if_same) != nullptr) {
-    const Status status = !use->writable && access != Access::read ? Status::not_found
-                          : use->leased == round                   ? Status::ok
-                                                                   : check_name(*use, round);
+    const bool serves = (use->writable || access == Access::read) && !use->opener.is_inherited();
+    const Status status = !serves                ? Status::not_found
+                          : use->leased == round ? Status::ok
+                                                 : check_name(*use, round);
     if (status != Status::not_found) {
       return status == Status::ok ? Result<Use>(std::move(use)) : status;
     }
     use->discard();
   }
   use.reset();
-  return open_anew(id, access, round);
+  return open_anew(id, access);
 }
 
-// Fails with not_found if the name is no longer the file's. A lease costs as much as several
-// checks, and nobody waits for one.
+// Fails with not_found if the name, or a lease on it, is another file's. A lease costs as much as
+// several checks, and nobody waits for one.
 Status FileCache::check_name(Entry& entry, std::uint64_t round) const noexcept {
   constexpr std::uint64_t kChecksBeforeLease = 4;
   if (entry.round != round) {
@@ -83,44 +84,40 @@ Status FileCache::check_name(Entry& entry, std::uint64_t round) const noexcept {
       checks >= kChecksBeforeLease && std::has_single_bit(checks) && !directory_.is_read_only();
   Result<StateLock> state = wants_lease ? directory_.lock(Timeout::zero()) : Status::busy;
   const Result<std::uint64_t> named = directory_.identify(entry.id);
-  if (!named || *named != entry.identity) {
-    return named ? Status::not_found : named.status();
-  }
   const std::optional<StateEntry> lease = directory_.lease_on(entry.id);
-  if (lease && lease->detail != *named) {
-    return Status::stale;
+  if (!named || *named != entry.identity || (lease && lease->detail != *named)) {
+    return named ? Status::not_found : named.status();
   }
   if ((lease && lease->round == round) ||
       (state && state->add({0, *named, entry.id, StateEntry::Kind::lease}) == Status::ok)) {
-    entry.leased = round;
+    entry.leased = directory_.leased_round = round;
   }
   return Status::ok;
 }
 
 // An empty file's creator may not yet have listed its name, or may have died, so each writer that
 // opens one lists it.
-auto FileCache::open_anew(const FileId& id, Access access, std::uint64_t round) noexcept
-    -> Result<Use> {
+auto FileCache::open_anew(const FileId& id, Access access) noexcept -> Result<Use> {
   const bool writes = access != Access::read;
   const Result<FileName> name =
       writes && directory_.is_read_only() ? Status::read_only : directory_.name_of(id);
   if (!name) {
     return name.status();
   }
+  const std::uint64_t round = directory_.round();
   Result<File> file = directory_.open_file(name->text, flags_ | (writes ? O_RDWR : O_RDONLY));
-  const std::optional<StateEntry> lease = directory_.lease_on(id);
-  if (file.status() == Status::not_found && (lease || access == Access::create)) {
-    file = lease ? Status::stale : directory_.create_file(name->text, flags_ | O_RDWR);
+  Status status =
+      unless_missing(file.status()) == Status::ok ? directory_.check_lease(id) : Status::ok;
+  if (status != Status::ok || (file.status() == Status::not_found && access == Access::create)) {
+    file = status != Status::ok ? status : directory_.create_file(name->text, flags_ | O_RDWR);
   }
   if (!file) {
     const bool is_refused = file.status() == Status::system && errno == EINVAL && flags_ != 0;
     return is_refused ? Status::no_direct_io : writes ? as_change(file.status()) : file.status();
   }
-  const Result<FileInfo> info = writes || lease ? file->info() : Status::not_found;
-  const std::uint64_t identity = info ? identity_of(*info) : 0;
-  Status status =
-      info && lease && lease->detail != identity ? Status::stale : unless_missing(info.status());
-  if (status == Status::ok && writes && info->st_size == 0) {
+  const std::uint64_t syncs = directory_.is_read_only() ? 0 : directory_.header().syncs;
+  const Result<FileInfo> info = writes ? file->info() : Status::not_found;
+  if (status = unless_missing(info.status()); info && info->st_size == 0) {
     Result<StateLock> state = directory_.lock();
     status = state ? list_name(directory_, *state, id, name->text) : state.status();
   }
@@ -131,11 +128,12 @@ auto FileCache::open_anew(const FileId& id, Access access, std::uint64_t round) 
   close(*entry);
   entry->id = id;
   entry->file = std::move(*file);
-  entry->identity = identity;
+  entry->opener = {};
+  entry->syncs = syncs;
+  entry->identity = info ? identity_of(*info) : 0;
   entry->writable = writes;
-  entry->leased = lease && lease->round == round ? round : 0;
+  entry->leased = entry->checks = entry->reserved = 0;
   entry->round = round;
-  entry->checks = entry->reserved = 0;
   entry->fingerprint = fingerprint_of(hash(id));
   entry->users -= kChanging - 1;
   return Use(entry, {this});
@@ -207,7 +205,7 @@ auto FileCache::try_use(Entry& entry) noexcept -> Use {
 void FileCache::close(Entry& entry) const noexcept {
   const SavedErrno saved;
   entry.fingerprint = 0;
-  if (entry.written != 0) {
+  if (entry.owes_sync()) {
     sync_to_close(directory_, entry);
   }
   entry.written = 0;
@@ -240,7 +238,7 @@ Status FileCache::for_each_written(const Range* range, Visit visit) noexcept {
   Status status = Status::ok;
   for (Entry& entry : entries_) {
     const Use use = status == Status::ok && entry.written != 0 ? try_use(entry) : nullptr;
-    status = use && entry.file.is_open() && touches(range, entry.id) ? visit(entry) : status;
+    status = use && entry.owes_sync() && touches(range, entry.id) ? visit(entry) : status;
   }
   return status;
 }
@@ -267,7 +265,7 @@ Status FileCache::sync_entry(Sync& sync, const StateEntry& entry, const Range* r
   return use ? sync.sync(**use, /*only_ask=*/false) : use.status();
 }
 
-Status FileCache::sync(const Range* range) noexcept {
+Status FileCache::sync(const Range* range, bool keeps_doubt) noexcept {
   if (directory_.is_read_only()) {
     return check_all_synced(directory_);
   }
@@ -278,7 +276,7 @@ Status FileCache::sync(const Range* range) noexcept {
   Status status = Status::ok;
   if (sync->needs_all_files()) {
     range = nullptr;
-    status = sync->note(directory_.sync_all(/*reread=*/false));
+    status = sync->sync_all(directory_);
   }
   for (const StateEntry& entry : sync->entries()) {
     status = status == Status::ok ? sync_entry(*sync, entry, range) : status;
@@ -287,7 +285,7 @@ Status FileCache::sync(const Range* range) noexcept {
     status =
         for_each_written(range, [&](Entry& each) { return sync->sync(each, /*only_ask=*/true); });
   }
-  return sync->end_flush(status, range);
+  return sync->end_flush(status, range, keeps_doubt);
 }
 
 }  // namespace bufmap::detail

@@ -8,11 +8,12 @@
 //   - A flush begins a round too, asks for each leased file, and then ends its lease.
 //
 // A lease on a file that has lost its name means that pages may have come from, or gone to, the old
-// file. It stays until the fork is dropped, and makes every flush and every use of the new file
-// fail.
+// file. It stays until the fork is dropped or forgotten, and makes every flush and every use of the
+// new file fail.
 //
 // Threads share the cache through a count of users in each entry, and nobody waits for an entry. So
-// fork() is safe at any moment: the child only loses the entries that other threads were using.
+// fork() is safe at any moment: the child only loses the entries that other threads were using. It
+// opens its files anew, since the kernel would tell a failure to only one of the two.
 #pragma once
 
 #include <atomic>
@@ -31,6 +32,7 @@ class FileCache {
   struct Entry : DataFile {
     // For a file that has lost its name. The descriptor is closed when its last use ends.
     void discard() noexcept { written = fingerprint = 0; }
+    bool owes_sync() const noexcept { return written != 0 && !opener.is_inherited(); }
 
     bool writable = false;
     bool is_cached = true;                      // Otherwise it was made for one use.
@@ -57,8 +59,8 @@ class FileCache {
   // Fails with not_found or stale, or with read_only for a write.
   BUFMAP_API Result<Use> open(const FileId& id, Access access) noexcept;
   // Makes every finished change durable, whichever process made it. A range, unless it is null,
-  // leaves out the contents of other forks.
-  BUFMAP_API Status sync(const Range* range) noexcept;
+  // leaves out the contents of other forks. See Sync::end_flush() for the rest.
+  BUFMAP_API Status sync(const Range* range, bool keeps_doubt = false) noexcept;
   // Of what this process has written. The next sync reports any failure.
   BUFMAP_API Status start_write_back(const Range* range) noexcept;
 
@@ -69,7 +71,7 @@ class FileCache {
   template <class Wanted>
   Entry* search(std::uint64_t hash, std::size_t skip, Wanted wanted) noexcept;
   Use try_use(Entry& entry) noexcept;
-  Result<Use> open_anew(const FileId& id, Access access, std::uint64_t round) noexcept;
+  Result<Use> open_anew(const FileId& id, Access access) noexcept;
   Status check_name(Entry& entry, std::uint64_t round) const noexcept;
   Entry* take_entry(const FileId& id, bool may_sync) noexcept;
   static bool try_take(Entry& entry) noexcept;

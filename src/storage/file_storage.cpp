@@ -67,6 +67,10 @@ void ForkFiles::unbind(void* context, std::uint64_t /*pool*/) noexcept {
   static_cast<ForkFiles*>(context)->directory().release();
 }
 
+int ForkFiles::sync_all(void* context) noexcept {
+  return static_cast<int>(static_cast<ForkFiles*>(context)->sync());
+}
+
 Result<Storage> open_file_storage(const char* path, std::size_t page_size,
                                   const FileStorageOptions& options) noexcept {
   if (!is_page_size(page_size)) {

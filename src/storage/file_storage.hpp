@@ -30,6 +30,8 @@ class ForkFiles {
   // The `bind_pool` of every file storage, for a host's that passes the call on.
   BUFMAP_API static int bind(void* context, std::uint64_t pool) noexcept;
   BUFMAP_API static void unbind(void* context, std::uint64_t pool) noexcept;
+  // Its `sync`, at one address in every library.
+  BUFMAP_API static int sync_all(void* context) noexcept;
 
   ForkFiles(Private<DataDirectory> directory, const FileStorageOptions& options) noexcept;
 
@@ -48,7 +50,7 @@ class ForkFiles {
   Status sync_range(const Range* range, bool wait) noexcept {
     return wait ? cache_.sync(range) : cache_.start_write_back(range);
   }
-  BUFMAP_API Status forget(const Range& range) noexcept;
+  Status forget(const Range& range) noexcept { return revoke_leases(range, 0); }
   bool is_temporary(const Tag& fork) const noexcept { return directory_->is_temporary(fork); }
 
   DataDirectory& directory() const noexcept { return *directory_; }
@@ -75,12 +77,11 @@ class ForkFiles {
   Status write_run(const Place& place, std::span<const void* const> pages, bool copy) noexcept;
   Status grow_file(const Place& place, std::uint64_t blocks) noexcept;
   Status reserve(FileCache::Entry& data, std::uint64_t start, std::uint64_t end) const noexcept;
-  Status cut(const File& file, std::uint64_t bytes) const noexcept;
+  BUFMAP_API Status revoke_leases(const Range& range, std::uint64_t first_segment) const noexcept;
   Result<FileCache::Use> open_to_write(const Place& place, std::uint64_t blocks,
                                        FileCache::Access access) noexcept;
   Status truncate(const Tag& first) noexcept;
-  Status remove_listed(const Range& range) noexcept;
-  Status remove_relation(FileId id) noexcept;
+  Status remove_forks(const Range& range) noexcept;
   Status remove_from(FileId first) noexcept;
   Status remove(const FileId& id) noexcept;
 
@@ -95,6 +96,7 @@ class ForkFiles {
 
 inline constexpr StorageExtensions kFileExtensions = [] {
   StorageExtensions all = extensions_for<ForkFiles>();
+  all.sync = ForkFiles::sync_all;
   all.bind_pool = ForkFiles::bind;
   all.unbind_pool = ForkFiles::unbind;
   // Each ring on io_uring marks the directory's byte at its process's id.

@@ -74,15 +74,12 @@ Status ForkFiles::read_run(const Place& place, std::span<const void* const> page
   }
   const std::size_t bytes = pages.size() * page_size_;
   const auto read_through = [&](std::byte* copy) {
-    const Result<std::size_t> read =
+    const Status status =
         (*use)->file.read_parts(Parts(pages, page_size_, copy).span(), place.offset);
-    if (!read || *read != bytes) {
-      return !read ? read.status() : *read == 0 ? Status::no_such_page : Status::short_read;
-    }
-    for (std::size_t i = 0; i < pages.size() && copy != nullptr; ++i) {
+    for (std::size_t i = 0; i < pages.size() && copy != nullptr && status == Status::ok; ++i) {
       std::memcpy(const_cast<void*>(pages[i]), copy + i * page_size_, page_size_);
     }
-    return Status::ok;
+    return status;
   };
   if (!is_direct_) {
     return read_through(nullptr);
@@ -165,7 +162,7 @@ Status ForkFiles::grow_fork(const Tag& first, std::uint32_t count) noexcept {
     if (const Status status = grow_file(place, blocks); status != Status::ok) {
       const SavedErrno saved;
       if (next.block != first.block) {
-        static_cast<void>(truncate(first));
+        static_cast<void>(drop(Range::blocks(first)));
       }
       return status;
     }
@@ -175,7 +172,7 @@ Status ForkFiles::grow_fork(const Tag& first, std::uint32_t count) noexcept {
   return Status::ok;
 }
 
-// It is not listed for the next sync, since the pool has the new pages dirty and will write them.
+// Only zeros that are written can cover a torn page.
 Status ForkFiles::grow_file(const Place& place, std::uint64_t blocks) noexcept {
   const std::uint64_t start = place.offset, end = start + blocks * page_size_;
   const Result<FileUse> use =
@@ -185,18 +182,25 @@ Status ForkFiles::grow_file(const Place& place, std::uint64_t blocks) noexcept {
     return unless_missing(size.status()) == Status::ok ? Status::bad_range : size.status();
   }
   const File& file = (*use)->file;
-  Status status = *size > start ? cut(file, start) : Status::ok;
-  (*use)->reserved = *size > start ? 0 : (*use)->reserved.load();
-  if (status != Status::ok || (status = reserve(**use, start, end)) != Status::not_found) {
-    return status == Status::ok ? file.truncate(end) : status;
-  }
-  const Result<File> buffered =
-      is_direct_ ? directory_->open_file(directory_->name_of(place.file)->text, O_WRONLY) : File();
-  status = buffered ? (is_direct_ ? *buffered : file).write_zeros(start, end - start)
-                    : buffered.status();
+  Status status = list_contents(*directory_, **use);
   if (status != Status::ok) {
+    return status;
+  }
+  if (status = *size > start ? Status::not_found : reserve(**use, start, end);
+      status == Status::ok) {
+    status = file.truncate(end);
+  } else if (status == Status::not_found) {
+    const Result<File> buffered =
+        is_direct_ ? directory_->open_file(directory_->name_of(place.file)->text, O_WRONLY)
+                   : File();
+    status = buffered ? (is_direct_ ? *buffered : file).write_zeros(start, end - start)
+                      : buffered.status();
+  }
+  if (status != Status::ok || (status = list_contents(*directory_, **use)) != Status::ok) {
     const SavedErrno saved;
-    static_cast<void>(cut(file, start));
+    (*use)->reserved = 0;
+    static_cast<void>(file.truncate(start));
+    static_cast<void>(revoke_leases(Range::fork(place.file), kWholeFork));
   }
   return status;
 }
@@ -229,13 +233,17 @@ Status ForkFiles::reserve(FileCache::Entry& data, std::uint64_t start,
   return appends ? Status::not_found : status;
 }
 
-// It frees the space that was reserved, so it begins a round, in which everybody forgets that.
-Status ForkFiles::cut(const File& file, std::uint64_t bytes) const noexcept {
-  if (Result<StateLock> state = directory_->lock()) {
-    ++state->header.round;
-    static_cast<void>(state->commit());
-  }
-  return file.truncate(bytes);
+// A cut frees the space that was reserved. In the round that this begins, everybody forgets that.
+// Whole forks need it only for their leases, so a full disk does not keep the others.
+Status ForkFiles::revoke_leases(const Range& range, std::uint64_t first_segment) const noexcept {
+  Result<StateLock> state = directory_->is_read_only() ? Status::not_found : directory_->lock();
+  const auto is_over = [&](const StateEntry& each) {
+    return each.kind == StateEntry::Kind::lease && touches(&range, each.id) &&
+           each.id.block >= first_segment;
+  };
+  const bool is_due =
+      state && (first_segment != 0 || std::ranges::any_of(state->entries(), is_over));
+  return is_due ? state->revoke_leases(is_over) : unless_missing(state.status());
 }
 
 // A torn last page, which a failed extension leaves, does not count. The next one overwrites it.
@@ -268,48 +276,31 @@ Result<std::uint32_t> ForkFiles::size(const Tag& fork) noexcept {
   return static_cast<std::uint32_t>(std::min(id.block * file_blocks_ + blocks, kWholeFork - 1));
 }
 
+// A lease may outlast its file, if another program has removed that.
 Status ForkFiles::drop(const Range& range) noexcept {
   if (directory_->is_read_only()) {
     return Status::read_only;
   }
+  const Tag& first = range.fields().first;
+  const bool truncates = range.fields().scope == BUFMAP_SCOPE_BLOCKS;
+  const Status status = truncates       ? truncate(first)
+                        : range.valid() ? remove_forks(range)
+                                        : Status::bad_range;
+  const std::uint64_t kept = truncates ? first.block / file_blocks_ + 1 : 0;
+  return status == Status::ok ? revoke_leases(range, kept) : status;
+}
+
+Status ForkFiles::remove_forks(const Range& range) noexcept {
   FileId id = range.fields().first;
   id.block = 0;
-  switch (range.fields().scope) {
-    case BUFMAP_SCOPE_BLOCKS:
-      return truncate(range.fields().first);
-    case BUFMAP_SCOPE_FORK:
-      return remove_from(id);
-    case BUFMAP_SCOPE_RELATION:
-      return remove_relation(id);
-    case BUFMAP_SCOPE_DATABASE:
-      return remove_listed(range);
-    default:
-      return Status::bad_range;
+  if (range.fields().scope == BUFMAP_SCOPE_FORK) {
+    return remove_from(id);
   }
-}
-
-Status ForkFiles::forget(const Range& range) noexcept {
-  if (directory_->is_read_only()) {
-    return Status::ok;
-  }
-  Result<StateLock> state = directory_->lock();
-  return state ? state->revoke_leases(&range) : state.status();
-}
-
-Status ForkFiles::remove_listed(const Range& range) noexcept {
-  return directory_->for_each(
-      [&](const FileId& id, const char*) { return range.contains(id) ? remove(id) : Status::ok; });
-}
-
-Status ForkFiles::remove_relation(FileId id) noexcept {
-  Result<StateLock> state = directory_->lock();
-  if (!state) {
-    return state.status();
-  }
-  state->unlock();
-  const ForkSet& forks = state->header.forks;
-  if (!forks.is_whole()) {
-    return remove_listed(Range::relation(id));
+  const ForkSet forks = directory_->header().forks;
+  if (range.fields().scope == BUFMAP_SCOPE_DATABASE || !forks.is_whole()) {
+    return directory_->for_each([&](const FileId& each, const char*) {
+      return range.contains(each) ? remove(each) : Status::ok;
+    });
   }
   Status status = Status::ok;
   for (const std::int32_t fork : std::span(forks.forks, forks.count)) {
@@ -331,7 +322,8 @@ Status ForkFiles::truncate(const Tag& first) noexcept {
     return use ? status : unless_missing(use.status());
   }
   const Result<std::uint64_t> size = (*use)->file.size();
-  status = size && *size > place.offset ? cut((*use)->file, place.offset) : size.status();
+  (*use)->reserved = 0;
+  status = size && *size > place.offset ? (*use)->file.truncate(place.offset) : size.status();
   return status == Status::ok ? list_contents(*directory_, **use) : status;
 }
 
@@ -351,7 +343,7 @@ Status ForkFiles::remove_from(FileId first) noexcept {
 }
 
 // Under STATE's lock, so that no sync or lease falls between the listing and the removal. A full
-// disk may refuse the listing, and must still let files go.
+// disk may refuse a change to STATE, and must still let files go: drop() then revokes the lease.
 Status ForkFiles::remove(const FileId& id) noexcept {
   const Result<FileUse> use = cache_.open(id, FileAccess::write);
   const Result<FileName> name = directory_->name_of(id);
@@ -362,13 +354,8 @@ Status ForkFiles::remove(const FileId& id) noexcept {
   if (!state) {
     return state.status();
   }
-  ++state->header.round;
-  Status listed = list_name(*directory_, *state, id, name->text);
-  if (listed == Status::ok) {
-    listed = state->strike_out([&](const StateEntry& each) {
-      return each.kind == StateEntry::Kind::lease && each.id == id;
-    });
-  }
+  static_cast<void>(state->revoke_leases([&](const StateEntry& each) { return each.id == id; }));
+  const Status listed = list_name(*directory_, *state, id, name->text);
   if (const Status status = directory_->remove(name->text); status != Status::ok) {
     return status;
   }

@@ -1,5 +1,7 @@
 #include "storage/unsynced_files.hpp"
 
+#include <bufmap/detail/os/atomic.hpp>
+
 #include <algorithm>
 
 #include "os/mix.hpp"
@@ -8,8 +10,10 @@
 namespace bufmap::detail {
 namespace {
 
+using Kind = StateEntry::Kind;
+
 bool is_contents_of(const StateEntry& entry, const FileId& id) {
-  return entry.kind == StateEntry::Kind::contents && entry.id == id;
+  return entry.kind == Kind::contents && entry.id == id;
 }
 
 // If the list is full, the next flush syncs every file.
@@ -23,6 +27,7 @@ Status list_change(StateLock& state, const StateEntry& entry) {
 }  // namespace
 
 Status list_contents(const DataDirectory& directory, DataFile& data) noexcept {
+  fence(seq_cst);  // Pairs with the system calls of a round's beginning.
   const std::uint64_t last = data.written;
   if (last == directory.round() || directory.is_temporary(data.id)) {
     return Status::ok;
@@ -38,7 +43,7 @@ Status list_contents(const DataDirectory& directory, DataFile& data) noexcept {
   }
   Result<StateLock> state = directory.lock();
   const Status status =
-      state ? list_change(*state, {0, 0, data.id, StateEntry::Kind::contents}) : state.status();
+      state ? list_change(*state, {0, 0, data.id, Kind::contents}) : state.status();
   if (status == Status::ok) {
     data.failures = state->header.failures;
     data.written = state->header.round;
@@ -51,7 +56,7 @@ Status list_name(const Directory& directory, StateLock& state, const FileId& id,
   state.header.forks.add(id.fork);
   return directory.is_temporary(id)
              ? state.commit()
-             : list_change(state, {0, hash_of_directory(name), id, StateEntry::Kind::name});
+             : list_change(state, {0, hash_of_directory(name), id, Kind::name});
 }
 
 // The name is checked once the round has begun, or the entry could be a newer file's.
@@ -88,10 +93,11 @@ Result<Sync> Sync::begin(const DataDirectory& directory, Purpose purpose) noexce
   Sync sync(std::move(*locked), directory.options().timeout);
   StateLock& state = sync.state_;
   const std::uint64_t number = ++state.header.syncs;
+  sync.oldest_live_ = purpose == Purpose::flush ? std::min(state.oldest_sync(true), number) : 0;
   state.header.round += purpose == Purpose::close ? 1 : 0;
   Status status = purpose == Purpose::flush ? state.end_leases() : state.commit();
   status = status == Status::ok ? mark_in_use(state.file(), number) : status;
-  status = status == Status::ok ? state.add({0, number, {}, StateEntry::Kind::sync}) : status;
+  status = status == Status::ok ? state.add({0, number, {}, Kind::sync}) : status;
   state.unlock();
   return status == Status::ok ? Result<Sync>(std::move(sync)) : status;
 }
@@ -113,6 +119,10 @@ Status Sync::sync(DataFile& data, bool only_ask) noexcept {
   const Status status = !only_ask     ? data.file.sync()
                         : is_repaired ? Status::ok
                                       : data.file.check_write_back();
+  unwitnessed_ = only_ask ? unwitnessed_ : std::max(unwitnessed_, data.syncs.load());
+  if (status != Status::ok) {  // If this sync cannot say so, nobody else will hear it from there.
+    data.syncs = std::max(data.syncs.load(), began_.syncs + 1);
+  }
   has_lost_writes_ |= status != Status::ok && was_flushed && !is_repaired;
   if (round <= began_.round) {
     data.written.compare_exchange_strong(round, 0);
@@ -120,13 +130,11 @@ Status Sync::sync(DataFile& data, bool only_ask) noexcept {
   return note(status);
 }
 
-// It leaves STATE locked. An entry that stays becomes a failure, so an error is worth a retry.
-template <class Covers>
-Status Sync::finish(Covers covers) noexcept {
+// It leaves STATE locked. An entry that stays becomes a doubt, so an error is worth a retry.
+Status Sync::finish() noexcept {
   const std::uint64_t number = began_.syncs + 1;
-  const auto is_done = [&](const StateEntry& entry) {
-    return entry.kind == StateEntry::Kind::sync ? entry.detail == number
-                                                : entry.round <= began_.round && covers(entry);
+  const auto is_own = [&](const StateEntry& each) {
+    return each.kind == Kind::sync && each.detail == number;
   };
   Status status = Status::busy;
   for (int attempt = 0; attempt < 2 && status != Status::ok; ++attempt) {
@@ -136,34 +144,52 @@ Status Sync::finish(Covers covers) noexcept {
       state_.header.lost = has_lost_writes_ ? state_.header.failures : state_.header.lost;
       status = state_.commit();
     }
-    status = status == Status::ok ? state_.strike_out(is_done) : status;
+    status = status == Status::ok ? state_.strike_out(is_own) : status;
   }
   unmark(state_.file(), number);
   return status;
 }
 
+// A sync that lives may yet die, and this one does not wait to see.
 void Sync::end(const FileId* synced) noexcept {
-  static_cast<void>(finish([&](const StateEntry& entry) {
-    return synced != nullptr && is_contents_of(entry, *synced);
-  }));
+  const auto is_unwitnessed = [&](const StateEntry& each) {
+    return each.kind == Kind::sync && each.detail <= unwitnessed_;
+  };
+  if (finish() == Status::ok && synced != nullptr &&
+      std::ranges::none_of(entries(), is_unwitnessed)) {
+    static_cast<void>(state_.strike_out([&](const StateEntry& each) {
+      return is_contents_of(each, *synced) && each.round <= began_.round;
+    }));
+  }
   state_.unlock();
 }
 
 // Every failed sync is counted, so any other error has lost nothing, and must not look as if it
 // had.
-Status Sync::end_flush(Status status, const Range* range) noexcept {
+Status Sync::end_flush(Status status, const Range* range, bool keeps_doubt) noexcept {
   const int cause = errno;
-  Status ended = finish([&](const StateEntry& entry) {
-    return status == Status::ok &&
-           (entry.kind == StateEntry::Kind::name ||
-            (entry.kind == StateEntry::Kind::contents && touches(range, entry.id)));
-  });
   StateHeader& header = state_.header;
+  const auto has_failed = [&] { return header.failures != began_.reported; };
+  Status ended = finish();
   Backoff backoff(timeout_);
   for (const std::uint64_t last = header.syncs;
-       ended == Status::ok && state_.count_dead(last) && header.failures == began_.reported;) {
+       ended == Status::ok && !has_failed() && state_.oldest_sync(true) <= last;) {
     state_.unlock();
     ended = backoff.sleep() ? state_.lock(timeout_) : Status::busy;
+  }
+  if (ended == Status::ok && status == Status::ok && state_.oldest_sync(false) <= unwitnessed_) {
+    if (keeps_doubt && !has_failed()) {
+      return errno = EOWNERDEAD, Status::writes_lost;
+    }
+    ended = state_.fail_dead_syncs();
+  }
+  if (ended == Status::ok && status == Status::ok) {
+    ended = state_.strike_out([&](const StateEntry& each) {
+      const bool is_synced =
+          each.kind == Kind::name || (each.kind == Kind::contents && touches(range, each.id));
+      return each.kind == Kind::sync ? range == nullptr && each.detail < oldest_live_
+                                     : is_synced && each.round <= began_.round;
+    });
   }
   if (ended != Status::ok) {
     return ended == Status::busy ? ended : Status::read_failed;
@@ -174,9 +200,11 @@ Status Sync::end_flush(Status status, const Range* range) noexcept {
   }
   header.reported = header.failures;
   static_cast<void>(state_.commit());  // If this fails, a failure is only reported twice.
-  if (header.failures != began_.reported) {
-    errno = header.last_errno;
-    return header.lost > began_.reported ? Status::writes_lost : status_of_failed_sync(errno);
+  if (header.lost > began_.reported) {
+    return errno = header.last_errno != EOWNERDEAD ? header.last_errno : EIO, Status::writes_lost;
+  }
+  if (has_failed()) {
+    return status_of_failed_sync(header.last_errno);
   }
   errno = cause;
   return status == Status::ok || status == Status::busy ? status : Status::read_failed;

@@ -6,13 +6,15 @@
 // So from before a change begins until a later sync has succeeded, an entry stands for it.
 //
 // Linux reports a failed write-back to each descriptor that was open at the time, and to a later
-// one only if nobody has yet been told. A failed flush of the disk's own cache is reported to its
-// caller alone, so no other descriptor can vouch for a sync that never ended. Hence three rules:
+// one only if nobody has yet been told. So a descriptor is a witness to the syncs that began after
+// it was opened: whatever they were told, it is told too. Hence four rules:
 //
 //   1. A sync lists itself before it asks the kernel, and strikes that out once it has counted the
-//      result. An entry whose process has died counts as a failure.
-//   2. A flush succeeds only once every sync that overlapped it has said that it succeeded.
-//   3. A descriptor that has written is asked before it is closed, even if another has synced its
+//      result. It asks only descriptors that its own process has opened.
+//   2. A flush waits for every sync that overlapped it, and fails if any has.
+//   3. A sync that has died leaves a doubt. While it is listed, only its witnesses strike out a
+//      file. A flush with no others ends the doubt, and any other flush fails.
+//   4. A descriptor that has written is asked before it is closed, even if another has synced its
 //      file. Should it alone know of a failure, some flush has wrongly succeeded: writes are lost.
 //
 // Progress: a writer takes STATE's lock once for each file and round. Nobody holds it while a data
@@ -31,6 +33,8 @@ namespace bufmap::detail {
 struct DataFile {
   FileId id{};
   File file;
+  Origin opener;
+  std::atomic<std::uint64_t> syncs{0};     // It is a witness to those with higher numbers.
   std::atomic<std::uint64_t> identity{0};  // Zero until it is needed. No other file can get it.
   std::atomic<std::uint64_t> written{0};   // The round of the last write, or zero if there is none.
   std::atomic<std::uint64_t> failures{0};  // STATE's count at that time.
@@ -42,7 +46,7 @@ BUFMAP_API Status list_contents(const DataDirectory& directory, DataFile& data) 
 Status list_name(const Directory& directory, StateLock& state, const FileId& id,
                  const char* name) noexcept;
 
-// Applies rule 3 to a descriptor that is about to be closed. If STATE cannot be had, the kernel is
+// Applies rule 4 to a descriptor that is about to be closed. If STATE cannot be had, the kernel is
 // asked nothing, and the file stays listed.
 void sync_to_close(const DataDirectory& directory, DataFile& data) noexcept;
 
@@ -60,6 +64,10 @@ class Sync {
   // They include all that were listed at the beginning, and that no other sync has struck out.
   std::span<const StateEntry> entries() const noexcept { return state_.entries(); }
   bool needs_all_files() const noexcept { return began_.all_files != 0; }
+  Status sync_all(const Directory& directory) noexcept {
+    unwitnessed_ = UINT64_MAX - 1;
+    return note(directory.sync_all(/*reread=*/false));
+  }
 
   // Takes the result of a call that has synced something, or has failed to get at it.
   Status note(Status status) noexcept;
@@ -68,20 +76,23 @@ class Sync {
 
   // Strikes out the contents of `synced`, unless that is null.
   void end(const FileId* synced) noexcept;
-  // Ends a sync of a range's entries, whose result was `status`, and gives the verdict of rule 2.
-  Status end_flush(Status status, const Range* range) noexcept;
+  // Ends a sync of a range's entries, whose result was `status`, and gives the verdict. A doubt
+  // becomes a failure, after which the caller writes its pages again. One who cannot `keeps_doubt`
+  // for a witness to end, and gets writes_lost with EOWNERDEAD meanwhile.
+  Status end_flush(Status status, const Range* range, bool keeps_doubt = false) noexcept;
 
  private:
   Sync(StateLock state, Timeout timeout) noexcept
       : state_(std::move(state)), timeout_(timeout), began_(state_.header) {}
 
-  template <class Covers>
-  Status finish(Covers covers) noexcept;
+  Status finish() noexcept;
 
   StateLock state_;
   Timeout timeout_;
-  StateHeader began_;  // This sync's number is the next after its `syncs`.
-  int failure_ = 0;    // The errno of a failed sync.
+  StateHeader began_;              // This sync's number is the next after its `syncs`.
+  std::uint64_t oldest_live_ = 0;  // The listed syncs before it were dead as this one began.
+  std::uint64_t unwitnessed_ = 0;  // It has used a descriptor that is no witness to those up to it.
+  int failure_ = 0;                // The errno of a failed sync.
   bool has_lost_writes_ = false;
 };
 

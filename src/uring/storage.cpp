@@ -23,7 +23,6 @@
 
 #include "os/errors.hpp"
 #include "os/fork_watch.hpp"
-#include "os/process/byte_lock.hpp"
 #include "storage/file_storage.hpp"
 
 namespace bufmap::uring {
@@ -57,18 +56,18 @@ Status open_ring(std::uint32_t depth, io_uring& ring) noexcept {
 
 // A ring outlives its process until its last transfer has ended, and keeps its registered files as
 // long. So after a place for each ticket, it is given one that locks the directory's byte at the
-// process's id.
+// process's id, and another if it may write.
 bool register_files(io_uring& ring, std::uint32_t depth, const ForkFiles& files) noexcept {
-  int all[kMaxDepth + 1];
-  std::ranges::fill(all, -1);
-  const int own = all[depth] = openat(files.directory().file().fd(), ".", O_RDONLY | O_CLOEXEC);
-  if (own < 0) {
+  const Result<detail::File> own = files.directory().open_file(".", O_RDONLY);
+  const bool writes = files.is_direct() && !files.directory().is_read_only();
+  if (!own || mark_in_use(*own, process_id()) != Status::ok ||
+      (writes && mark_in_use(*own, detail::DataDirectory::kWritingRings) != Status::ok)) {
     return false;
   }
-  const bool done = detail::byte_lock(own, F_OFD_SETLK, F_RDLCK, process_id()) >= 0 &&
-                    io_uring_register_files(&ring, all, depth + 1) == 0;
-  close(own);
-  return done;
+  int all[kMaxDepth + 1];
+  std::ranges::fill(all, -1);
+  all[depth] = own->fd();
+  return io_uring_register_files(&ring, all, depth + 1) == 0;
 }
 
 // A forked child closes the rings that it inherits, or a dead parent's would seem to be at work.
@@ -111,6 +110,7 @@ class Queue {
   ~Queue() {
     if (has_ring_) {
       replace_descriptor(ring_.ring_fd, 0);
+      io_uring_unregister_files(&ring_);  // Closing alone would drop its marks some time later.
       io_uring_queue_exit(&ring_);
     }
   }
@@ -284,7 +284,6 @@ Result<Storage> make_storage(const Storage& files) noexcept {
   Storage storage = files;
   storage.read = kExtensions.read;
   storage.write = kExtensions.write;
-  storage.sync = files.sync == files.extensions->sync ? kExtensions.sync : files.sync;
   storage.extensions = inner->is_direct() ? &kDirectExtensions : &kExtensions;
   return storage;
 }

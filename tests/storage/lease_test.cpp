@@ -32,7 +32,7 @@ TEST_F(Leases, AReadOrAWriteIsOneCall) {
   read_often(files);
   ASSERT_EQ(files.put(page_at(1), 'o'), Status::ok);
   const Letters late(path);
-  ASSERT_EQ(late.get(page_at(1)), "o");
+  ASSERT_EQ(late.get(page_at(1)) + late.get(page_at(1)), "oo");  // It opens, and then checks.
   faults.read.count = faults.write.count = 0;
   detail::file_calls.fstatat = [](int, const char*, struct stat*, int) { return errno = EIO, -1; };
   EXPECT_EQ(files.put(page_at(1), 'n'), Status::ok);
@@ -81,7 +81,7 @@ TEST_F(Leases, ForgettingItsForkAcceptsTheReplacement) {
   replace();
   const Letters other(path);
   ASSERT_EQ(other->forget(Range::relation(page_at(2))), Status::ok);
-  EXPECT_EQ(files.get(page_at(1)), stale);
+  EXPECT_EQ(other.get(page_at(1)), stale);
   ASSERT_EQ(other->forget(Range::relation(page_at(1))), Status::ok);
   EXPECT_EQ(files.get(page_at(1)), "r");
   EXPECT_EQ(files->sync(), Status::ok);
@@ -94,6 +94,68 @@ TEST_F(Leases, OneThatWasRemovedInUseIsNotMadeAnew) {
   EXPECT_EQ(files.put(page_at(1), 'n'), Status::stale);
   ASSERT_EQ(files->drop(Range::fork(page_at(1))), Status::ok);
   EXPECT_EQ(files->sync(), Status::ok);
+}
+
+TEST_F(Leases, ADropEndsThoseOfFilesThatItCannotFind) {
+  const Letters split(home / "split", {.segment_blocks = 1});
+  for (const Range& range :
+       {Range::database(2), Range::fork(page_at(1)), Range::blocks(page_at(1))}) {
+    for (std::uint32_t write = 0; write < 20; ++write) {
+      ASSERT_EQ(split.put(page_at(1, write % 2), 'o'), Status::ok);
+    }
+    std::filesystem::remove(home / "split/1_2_1_0.1");
+    ASSERT_EQ(split->sync(), Status::stale);
+    ASSERT_EQ(split->drop(range), Status::ok);
+    EXPECT_EQ(split->sync(), Status::ok);
+  }
+}
+
+TEST_F(Leases, ADropThatStateHasNoRoomForStillEndsThem) {
+  read_often(files);
+  static std::string file;
+  file = path + "/1_2_1_0";
+  detail::file_calls.pwrite = [](int fd, const void* data, std::size_t size, off_t at) {
+    return std::filesystem::exists(file) ? (errno = ENOSPC, -1) : pwrite(fd, data, size, at);
+  };
+  ASSERT_EQ(Letters(path)->drop(Range::fork(page_at(1))), Status::ok);
+  EXPECT_EQ(files.get(page_at(1)), message(Status::no_such_page));
+  EXPECT_EQ(files->sync(), Status::ok);
+}
+
+TEST_F(Leases, OneThatCannotBeCheckedKeepsNobodyOut) {
+  {
+    const Letters first(home / "other");
+    ASSERT_EQ(first.put(page_at(1), 'o'), Status::ok);
+    read_often(first);
+  }
+  detail::file_calls.fstatat = [](int at, const char* name, struct stat* info, int flags) {
+    return *name == '1' ? (errno = EACCES, -1) : fstatat(at, name, info, flags);
+  };
+  EXPECT_EQ(Letters(home / "other").put(page_at(2), 'n'), Status::ok);
+}
+
+TEST_F(Leases, ARestoredStateRevivesNone) {
+  const auto overwrite = std::filesystem::copy_options::overwrite_existing;
+  std::filesystem::copy_file(path + "/STATE", home / "state");
+  read_often(files);
+  std::filesystem::copy_file(home / "state", path + "/STATE", overwrite);
+  replace();
+  Placed<BufferPool> pool(kSmallPool);
+  EXPECT_EQ(pool->attach(files)->get_shared(page_at(1))->data()[0], std::byte{'r'});
+}
+
+TEST_F(Leases, APoolThatHasEvictedGoesOnOnceItHasForgottenTheFork) {
+  Placed<BufferPool> pool(kSmallPool);
+  BufferPool::Client client = *pool->attach(files);
+  for (std::uint32_t page = 0; page < 2 * kSmallPool.buffers; ++page) {
+    ASSERT_TRUE(client.extend(page_at(2)).ok());
+  }
+  read_often(files);
+  replace();
+  EXPECT_EQ(client.flush(), Status::stale);
+  ASSERT_EQ(client.forget(Range::fork(page_at(1))), Status::ok);
+  EXPECT_EQ(client.flush(), Status::ok);
+  EXPECT_EQ(client.get_shared(page_at(1))->data()[0], std::byte{'r'});
 }
 
 TEST_F(Leases, APoolThatMayHoldTheOldFilesPagesIsStaleAndANewOneIsNot) {

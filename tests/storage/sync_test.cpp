@@ -38,6 +38,18 @@ class Syncs : public StorageTest {
     }
   }
 
+  // Leaves written pages that the pool no longer has, and a flush that has died in the kernel.
+  static void kill_a_syncer(Placed<BufferPool>& pool, const Letters& files) {
+    BufferPool::Client client = *pool->attach(files);
+    for (std::uint32_t page = 0; page < 2 * kSmallPool.buffers; ++page) {
+      ASSERT_TRUE(client.extend(page_at(1)).ok());
+    }
+    Child([&] {
+      detail::file_calls.fsync = [](int) { return std::raise(SIGKILL); };
+      EXPECT_EQ(pool->attach(files)->flush(), Status::ok);
+    }).wait();
+  }
+
   static inline std::mutex mutex;
   static inline Synced synced;
   static inline int error = 0;
@@ -54,6 +66,8 @@ TEST_F(Syncs, CoverWhatChangedAndNoMore) {
   EXPECT_EQ(sync(files), (Synced{"1_2_7_0", "1_2_8_0"}));
   ASSERT_EQ(other.put(page_at(100), 'b'), Status::ok);
   EXPECT_EQ(sync(files), (Synced{"1_2_100_0", "data"}));
+  ASSERT_EQ(other->grow_fork(page_at(6, 1), 1), Status::ok);
+  EXPECT_EQ(sync(files), Synced{"1_2_6_0"});
   ASSERT_EQ(other.put(page_at(7), 'c'), Status::ok);
   ASSERT_EQ(other->drop(Range::relation(page_at(7))), Status::ok);
   EXPECT_EQ(sync(files), Synced{"data"});
@@ -193,6 +207,71 @@ TEST_F(Syncs, AFlushAfterADeadSyncerWritesItsPagesAgain) {
   }).wait();
   EXPECT_EQ(client.flush(), Status::ok);
   EXPECT_EQ(files.get(page_at(1)), "n");
+}
+
+TEST_F(Syncs, ADeadSyncerLosesNothingThatAnOlderDescriptorVouchesFor) {
+  const Letters files(path);
+  Placed<BufferPool> pool(kSmallPool);
+  for (int death = 0; death < 2; ++death) {
+    kill_a_syncer(pool, files);
+    EXPECT_EQ(pool->attach(files)->flush(), Status::ok);
+    const Letters late(path);
+    fill(late, 1);
+    EXPECT_EQ(pool->attach(late)->flush(), Status::ok);
+  }
+}
+
+TEST_F(Syncs, ADoubtIsAnErrorUntilAWitnessEndsIt) {
+  const Letters witness(path), late(path);
+  Placed<BufferPool> pool(kSmallPool);
+  kill_a_syncer(pool, witness);
+  ASSERT_EQ(Letters(path).put(page_at(1), 'n'), Status::ok);  // Its closing sync proves nothing.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_EQ(pool->attach(late)->flush(), Status::writes_lost);
+    EXPECT_EQ(errno, EOWNERDEAD);
+  }
+  EXPECT_EQ(pool->attach(witness)->flush(), Status::ok);
+  fill(late, 2);
+  EXPECT_EQ(pool->attach(late)->flush(), Status::ok);
+}
+
+TEST_F(Syncs, AWitnessIsToldWhatADeadSyncerWas) {
+  const Letters files(path);
+  Placed<BufferPool> pool(kSmallPool);
+  kill_a_syncer(pool, files);
+  error = EIO;
+  EXPECT_EQ(pool->attach(files)->flush(), Status::writes_lost);
+  error = 0;
+  EXPECT_EQ(pool->attach(files)->flush(), Status::writes_lost);
+}
+
+TEST_F(Syncs, AFailureThatADeadSyncerHadFromTheStorageIsFinal) {
+  const Letters files(path);
+  Placed<BufferPool> pool(kSmallPool);
+  kill_a_syncer(pool, files);
+  error = EIO;
+  ASSERT_EQ(files->sync(), Status::sync_failed);  // As if the dead one had come that far.
+  error = 0;
+  EXPECT_EQ(pool->attach(files)->flush(), Status::writes_lost);
+}
+
+// The two would share one description, which the kernel tells only once.
+TEST_F(Syncs, AForkedChildAsksNoDescriptorOfItsParent) {
+  std::optional<Letters> files(path);
+  fill(*files, 2);
+  constexpr off_t kMark = 12345;
+  for (const std::uint32_t relation : {0U, 1U}) {
+    const auto use = (*files)->cache().open(page_at(relation), detail::FileCache::Access::read);
+    lseek((*use)->file.fd(), kMark, SEEK_SET);
+  }
+  EXPECT_TRUE(Child([&] {
+                detail::file_calls.fsync = [](int fd) {
+                  return lseek(fd, 0, SEEK_CUR) == kMark ? std::raise(SIGKILL) : 0;
+                };
+                const Range range = Range::fork(page_at(0));
+                EXPECT_EQ((*files)->sync_range(&range, true), Status::ok);
+                files.reset();
+              }).succeeded());
 }
 
 TEST_F(Syncs, ANewPoolAfterAFailureStartsFromTheDiskAndRetiresTheOld) {

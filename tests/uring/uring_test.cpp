@@ -256,6 +256,7 @@ class UringWrites : public Uring {
       GTEST_SKIP() << "it needs io_uring and direct I/O";
     }
     storage_ = *uring::make_storage(direct_.emplace(std::move(*opened)));
+    attach_to(files);  // A pool's first attach would wait for the queue.
     open_queue();
   }
   void TearDown() override {
@@ -321,6 +322,25 @@ TEST_F(UringWrites, WritesThatTheKernelRefusesEndAsFailed) {
                   finish(kDepth, BUFMAP_E_WRITE_FAILED);
                 }
               }).succeeded());
+}
+
+// A forked child keeps the ring alive, as a slow disk would.
+TEST_F(UringWrites, ANewPoolWaitsForADeadProcesssRing) {
+  calls().close_queue(std::exchange(queue, nullptr));
+  const Shared<std::atomic<bool>> has_ended;
+  Child([&] {
+    open_queue();
+    ASSERT_GE(dup(calls().queue_descriptor(queue)), 0);
+    if (fork() == 0) {
+      usleep(200'000);
+      *has_ended = true;
+      _exit(0);
+    }
+    raise(SIGKILL);
+  }).wait();
+  Placed<BufferPool> fresh({.buffers = 4, .max_clients = 1, .page_size = kPageSize});
+  EXPECT_TRUE(fresh->attach(files).ok());
+  EXPECT_TRUE(*has_ended);
 }
 
 TEST_F(UringWrites, NoneIsQueuedPastOpenFilesOrWithoutDirectIo) {
