@@ -1,4 +1,4 @@
-bufmap_add_suite(storage SOURCES main.cpp)
+bufmap_add_suite(storage SOURCES main.cpp calls.cpp)
 if(TARGET bufmap_uring)
   target_link_libraries(bench_storage PRIVATE bufmap::uring)
   target_compile_definitions(bench_storage PRIVATE BUFMAP_HAVE_URING)

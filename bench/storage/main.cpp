@@ -1,11 +1,15 @@
-// Cold reads through the pool, with direct I/O: single gets beside read streams, and fio.
+// Cold reads and scattered writes with direct I/O, one at a time and in flight, beside fio.
 #include <bufmap/read_stream.hpp>
 #ifdef BUFMAP_HAVE_URING
 #include <bufmap/uring.hpp>
 #endif
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -16,6 +20,7 @@
 #include <string>
 #include <vector>
 
+#include "calls.hpp"
 #include "harness/memory.hpp"
 #include "harness/suite.hpp"
 #include "harness/temp_directory.hpp"
@@ -50,6 +55,13 @@ class Relation {
   const char* directory() const { return directory_.c_str(); }
   const Storage& files() const { return files_; }
   std::uint32_t blocks() const { return blocks_; }
+  // So that no round pays for what the last has left in the disk's cache.
+  void sync() const {
+    const int file = open((directory_ / "1_1_1_0").c_str(), O_RDONLY);
+    require(fsync(file) == 0 && close(file) == 0 ? Status::ok : Status::sync_failed,
+            "sync the file");
+  }
+  std::byte* scratch() { return memory_.span().data(); }  // While there is no pool.
   BufferPool empty_pool() { return require(BufferPool::create(memory_.span(), kPool), "create"); }
 
  private:
@@ -82,14 +94,18 @@ bool holds(const Result<BufferPool::Page>& page, const Tag& tag) {
   return page && std::memcmp(page->data().data(), &tag.block, sizeof tag.block) == 0;
 }
 
-void read_pages(Relation& relation, Order order, Reader reader, unsigned depth, Round& round) {
-  const BufferPool pool = relation.empty_pool();
-  Storage storage = relation.files();
+Storage storage_of(const Relation& relation, [[maybe_unused]] bool on_uring) {
 #ifdef BUFMAP_HAVE_URING
-  if (reader == Reader::uring_stream) {
-    storage = require(uring::make_storage(storage), "io_uring");
+  if (on_uring) {
+    return require(uring::make_storage(relation.files()), "io_uring");
   }
 #endif
+  return relation.files();
+}
+
+void read_pages(Relation& relation, Order order, Reader reader, unsigned depth, Round& round) {
+  const BufferPool pool = relation.empty_pool();
+  const Storage storage = storage_of(relation, reader == Reader::uring_stream);
   round.measure([&](Client& timer) {
     BufferPool::Client client = require(pool.attach(storage), "attach");
     Blocks blocks(relation.blocks(), order, round.plan().number);
@@ -114,6 +130,76 @@ void read_pages(Relation& relation, Order order, Reader reader, unsigned depth, 
             static_cast<double>(stats.hits) / static_cast<double>(stats.hits + stats.reads));
 }
 
+bool replace(BufferPool::Client& client, const Tag& tag) {
+  Result<BufferPool::Page> page = client.get_zeroed(tag);
+  if (page) {
+    std::ranges::fill(page->modify(), std::byte{0x5a});
+  }
+  return page.ok();
+}
+
+// Each page is replaced whole in a pool that is full of dirty ones, so it costs a victim's write.
+void write_victims(Relation& relation, bool on_uring, Round& round) {
+  const BufferPool pool = relation.empty_pool();
+  round.measure([&](Client& timer) {
+    BufferPool::Client client = require(pool.attach(storage_of(relation, on_uring)), "attach");
+    Blocks blocks(relation.blocks(), Order::random, round.plan().number);
+    while (pool.stats().writes == 0 && replace(client, blocks.next())) {
+    }
+    timer.run([&] { return replace(client, blocks.next()); });
+  });
+}
+
+// Only even blocks are dirty, so that no two share a write. Like fio, it does not sync.
+void write_by_flush(Relation& relation, Round& round) {
+  const BufferPool pool = relation.empty_pool();
+  BufferPool::Client client = require(pool.attach(storage_of(relation, true)), "attach");
+  Blocks blocks(relation.blocks() / 2, Order::random, round.plan().number);
+  const std::uint32_t pages = std::min<std::uint32_t>(relation.blocks(), kPool.buffers) / 2;
+  std::chrono::duration<double> spent{};
+  for (std::uint64_t written = 0; spent.count() < round.plan().seconds;) {
+    for (std::uint32_t i = 0; i < pages; ++i) {
+      require(replace(client, tag_of(blocks.next().block * 2)) ? Status::ok : Status::write_failed,
+              "dirty a page");
+    }
+    const std::uint64_t before = pool.stats().writes;
+    const Clock::time_point start = Clock::now();
+    require(client.flush(Range::fork(tag_of(0)), BufferPool::Sync::none), "flush");
+    spent += Clock::now() - start;
+    written += pool.stats().writes - before;
+    round.set_rate(static_cast<double>(written) / spent.count());
+  }
+}
+
+// The storage's queue alone, which is kept `depth` writes deep.
+void write_queued(Relation& relation, unsigned depth, Round& round) {
+  const Storage storage = storage_of(relation, true);
+  const StorageExtensions& calls = *storage.extensions;
+  std::memset(relation.scratch(), 0x5a, std::size_t{depth} * kPageBytes);
+  round.measure([&](Client& timer) {
+    Blocks blocks(relation.blocks(), Order::random, round.plan().number);
+    std::vector<const void*> pages(depth);
+    void* queue = nullptr;
+    require(Status{calls.open_queue(storage.context, depth, &queue)}, "open a queue");
+    const auto start = [&](std::uint32_t ticket) {
+      const Tag tag = blocks.next();
+      pages[ticket] = relation.scratch() + std::size_t{ticket} * kPageBytes;
+      return Status{calls.start_write(queue, ticket, &tag, &pages[ticket], 1)};
+    };
+    std::uint32_t ticket = 0;
+    for (unsigned i = 0; i < depth; ++i) {
+      require(start(i), "start a write");
+    }
+    timer.run([&] {
+      return calls.finish_read(queue, 1, &ticket) == BUFMAP_OK && start(ticket) == Status::ok;
+    });
+    for (unsigned i = 0; i < depth; ++i) {
+      require(Status{calls.finish_read(queue, 1, &ticket)}, "finish a write");
+    }
+    calls.close_queue(queue);
+  });
+}
+
 // The output of a shell command, or nothing if it fails.
 std::string output_of(const std::string& command) {
   FILE* pipe = popen(command.c_str(), "r");
@@ -126,20 +212,19 @@ std::string output_of(const std::string& command) {
 }
 
 // Its reads are as long as a stream's.
-void run_fio(const Relation& relation, Order order, unsigned depth, Round& round) {
-  const bool is_scan = order == Order::sequential;
-  const unsigned pages = is_scan ? BUFMAP_MAX_JOINED_PAGES : 1;
+void run_fio(const Relation& relation, const std::string& load, unsigned depth, Round& round) {
+  const unsigned pages = load == "read" ? BUFMAP_MAX_JOINED_PAGES : 1;
   setenv("BUFMAP_FIO_DIRECTORY", relation.directory(), 1);  // So that the path needs no quoting.
   const std::string milliseconds = std::to_string(std::lround(round.plan().seconds * 1000));
   const std::string line = output_of(
-      "cd \"$BUFMAP_FIO_DIRECTORY\" && fio --name=read --filename=1_1_1_0 --readonly --direct=1 "
+      "cd \"$BUFMAP_FIO_DIRECTORY\" && fio --name=load --filename=1_1_1_0 --direct=1 "
       "--ioengine=io_uring --time_based --output-format=terse --terse-version=3 "
       "--bs=" +
-      std::to_string(pages * kPageBytes) + (is_scan ? " --rw=read" : " --rw=randread") +
-      " --iodepth=" + std::to_string(depth) + " --runtime=" + milliseconds + "ms");
-  // The eighth field is the reads a second.
+      std::to_string(pages * kPageBytes) + " --rw=" + load + " --iodepth=" + std::to_string(depth) +
+      " --runtime=" + milliseconds + "ms" + " | cut -d';' -f" +
+      (load == "randwrite" ? "49" : "8"));  // Transfers a second.
   double rate = 0;
-  if (std::sscanf(line.c_str(), "3;%*[^;];%*[^;];%*d;%*d;%*f;%*f;%lf", &rate) != 1 || rate <= 0) {
+  if (std::sscanf(line.c_str(), "%lf", &rate) != 1 || rate <= 0) {
     throw std::runtime_error("fio failed");
   }
   round.set_rate(rate * pages);
@@ -161,7 +246,7 @@ void storage_suite(Suite& suite) {
   std::vector<unsigned> depths{1, 4, 16, 32};
   suite.options().text("--directory", parent, "Where the file is made");
   suite.options().number("--bytes", bytes, "The size of the file", 1 << 20, 1e12);
-  suite.options().numbers("--depths", depths, "How many reads a stream is ahead", 1,
+  suite.options().numbers("--depths", depths, "How many transfers are in flight", 1,
                           BufferPool::ReadStream::kMaxDepth);
   suite.parse();
   if (suite.quick()) {
@@ -199,12 +284,40 @@ void storage_suite(Suite& suite) {
         add("uring_stream", Role::ours, Reader::uring_stream);
       }
       if (no_uring == nullptr && has_fio) {
-        suite.add(experiment,
-                  {"fio", Role::reference, 1, depth, Source::measured,
-                   [=, &relation](Round& round) { run_fio(relation, order, depth, round); }});
+        suite.add(experiment, {"fio", Role::reference, 1, depth, Source::measured,
+                               [=, &relation](Round& round) {
+                                 run_fio(relation, is_scan ? "read" : "randread", depth, round);
+                               }});
       }
     }
   }
+  // These come after the reads, whose pages they overwrite.
+  const Experiment writes{.name = "write",
+                          .description = "One client writes pages of 8 KiB in random order",
+                          .unit = "pages/s",
+                          .x_axis = "depth",
+                          .seconds = 0.3};
+  for (const unsigned depth : depths) {
+    const auto add = [&](const char* name, Role role, const auto& run) {
+      suite.add(writes, {name, role, 1, depth, Source::measured, [run, &relation](Round& round) {
+                           relation.sync();
+                           run(round);
+                         }});
+    };
+    add("single_victims", Role::baseline,
+        [&](Round& round) { write_victims(relation, false, round); });
+    if (no_uring == nullptr) {
+      add("uring_victims", Role::ours, [&](Round& round) { write_victims(relation, true, round); });
+      add("uring_flush", Role::ours, [&](Round& round) { write_by_flush(relation, round); });
+      add("uring_queue", Role::ours,
+          [&, depth](Round& round) { write_queued(relation, depth, round); });
+    }
+    if (no_uring == nullptr && has_fio) {
+      add("fio", Role::reference,
+          [&, depth](Round& round) { run_fio(relation, "randwrite", depth, round); });
+    }
+  }
+  add_single_calls(suite, parent);
   suite.run();
 }
 
@@ -212,7 +325,7 @@ void storage_suite(Suite& suite) {
 }  // namespace bufmap::bench
 
 int main(int argc, char** argv) {
-  return bufmap::bench::run_suite(argc, argv, "storage",
-                                  "Cold reads with direct I/O: single gets, streams and io_uring.",
-                                  bufmap::bench::storage_suite);
+  return bufmap::bench::run_suite(
+      argc, argv, "storage", "Reads, writes and extensions of files, beside fio and system calls.",
+      bufmap::bench::storage_suite);
 }
