@@ -19,6 +19,8 @@
 
 #include <bufmap/detail/table/table_core.hpp>
 
+#include <algorithm>
+
 #include "table/client_record.hpp"
 
 namespace bufmap::detail {
@@ -60,7 +62,7 @@ class HintWriter {
         break;
       }
     }
-    hints.overflows(*place_.set).fetch_add(1, relaxed);
+    add_to_count(hints.overflows(*place_.set), 1);
   }
 
   // Call it straight after the compare-and-swap that ended the mapping to `buffer`.
@@ -94,13 +96,24 @@ class HintWriter {
     return way.compare_exchange(from, to, seq_cst, relaxed);
   }
 
+  // A count that wrapped to zero would hide its set's entries, so one that reaches the top stays.
+  // It is below zero while ends are ahead of their mappings' counts.
+  BUFMAP_INLINE static void add_to_count(HintArray::Overflows& count, int more) noexcept {
+    for (std::uint8_t seen = count.load(relaxed); seen != INT8_MAX;) {
+      const int sum = std::min(static_cast<std::int8_t>(seen) + more, INT8_MAX);
+      if (count.compare_exchange(seen, static_cast<std::uint8_t>(sum), seq_cst, relaxed)) [[likely]] {
+        break;
+      }
+    }
+  }
+
   // The count goes first, so that a death in between leaves it too high.
   BUFMAP_INLINE static void exchange_for_count(const HintArray& hints, WordSet& set, unsigned ways,
                                                int more) noexcept {
     for (unsigned rest = ways; rest != 0; rest &= rest - 1) {
       ++more;
     }
-    hints.overflows(set).fetch_add(static_cast<std::uint8_t>(more), seq_cst);
+    add_to_count(hints.overflows(set), more);
     for (; ways != 0; ways &= ways - 1) {
       set.words[first_node(ways)].store(0, relaxed);
     }

@@ -104,6 +104,32 @@ TEST(TableHint, APageKeepsItsWordWhileAllOthersComeAndGo) {
 
 // Fingerprints are shortest at the limit, and mislead most when half of the entries have no word.
 // Only a slice of the array is filled.
+TEST(TableHint, ACrowdedSetHidesNoTagAsItFillsOrEmpties) {
+  constexpr std::size_t kCapacity = 300;
+  Placed<Table> table({kCapacity, 1});
+  Table::Client client = *table->attach();
+  detail::HintArray::Flag unused{};
+  std::vector<detail::WordSet> sets(kCapacity);
+  const detail::HintArray alike(unused, reinterpret_cast<std::byte*>(sets.data()), kCapacity);
+  std::vector<Tag> tags;
+  const auto hidden = [&] {
+    return std::ranges::count_if(tags, [&](const Tag& tag) { return !client.lookup_hint(tag); });
+  };
+  for (std::uint32_t block = 1; tags.size() < kCapacity; ++block) {
+    const detail::HintArray::Place place = alike.place(page(block));
+    if (place.set == sets.data() && alike.candidates(place) == 0) {
+      ASSERT_TRUE(inserted(client, page(block), static_cast<BufferId>(tags.size())));
+      tags.push_back(page(block));
+      ASSERT_EQ(hidden(), 0) << "of " << tags.size();
+    }
+  }
+  while (!tags.empty()) {
+    ASSERT_TRUE(client.erase(tags.back()));
+    tags.pop_back();
+    ASSERT_EQ(hidden(), 0) << "of " << tags.size();
+  }
+}
+
 TEST(TableHint, IsRightInTheLargestArray) {
   using detail::HintArray;
   constexpr std::uint32_t kCapacity = HintArray::kMaxCapacity;

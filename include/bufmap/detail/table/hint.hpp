@@ -9,8 +9,8 @@
 //
 // Guarantees
 //   1. While nobody writes, a present tag is found, unless it has no word and either exactly one
-//      way of its set has its fingerprint, or the set's count has wrapped to zero. The fingerprint
-//      of an empty way is zero.
+//      way of its set has its fingerprint, or racing replaces have left the set's count short
+//      (see hint_upkeep.hpp). The fingerprint of an empty way is zero.
 //   2. An answer is an id that the table has held, though perhaps for another tag. It comes from a
 //      word (invariant 1 in hint_array.hpp), or from a state that was loaded between two equal
 //      loads of the control word, and that was an entry's under that word (invariant 4 in

@@ -12,7 +12,7 @@
 //      held.
 //   2. A word that outlives its entry is about to be cleared, so churn leaves nothing behind.
 //   3. While nobody writes, a set's words and its overflow count add up to at least its entries,
-//      modulo 256.
+//      or the count has stuck at its highest.
 //
 // src/table/hint_upkeep.hpp says how writers keep them.
 #pragma once
