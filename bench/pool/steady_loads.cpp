@@ -2,6 +2,7 @@
 #include "harness/machine.hpp"
 #include "pool/experiments.hpp"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
