@@ -143,14 +143,16 @@ void bufmap_pool_detach(bufmap_pool_client* client) { destroy_private(client); }
 
 int bufmap_pool_get(bufmap_pool_client* client, const bufmap_tag* tag, int lock,
                     bufmap_page* page) {
-  if (client == nullptr || tag == nullptr || page == nullptr) [[unlikely]] {
-    return refuse(page, BUFMAP_E_NULL_ARGUMENT);
-  }
-  if (lock == BUFMAP_LOCK_SHARED) [[likely]] {
+  // With the mode tested first, it need not be saved from the register that the page then takes.
+  const auto has_all = [&] { return client != nullptr && tag != nullptr && page != nullptr; };
+  if (lock == BUFMAP_LOCK_SHARED && has_all()) [[likely]] {
     return to_code(client->core.get<LockMode::shared>(*tag, *page));
   }
-  if (lock == BUFMAP_LOCK_EXCLUSIVE) [[likely]] {
+  if (lock == BUFMAP_LOCK_EXCLUSIVE && has_all()) [[likely]] {
     return get<LockMode::exclusive>(*client, *tag, *page);
+  }
+  if (!has_all()) {
+    return refuse(page, BUFMAP_E_NULL_ARGUMENT);
   }
   return lock == BUFMAP_LOCK_NONE ? get<LockMode::none>(*client, *tag, *page)
                                   : refuse(page, BUFMAP_E_BAD_OPTION);

@@ -68,7 +68,7 @@ class WriteBatch {
   // These two take over the page's kWriting and kCopying.
   void add(const ListedPage& page, WriteReport& report) noexcept;
   // For a client with no checksum hook. The page stays locked, which spares the copy.
-  Status write_in_place(const Tag& tag, BufferId buffer) noexcept;
+  Status write_in_place(const ListedPage& page) noexcept;
 
   void finish(WriteReport& report) noexcept;
 
@@ -102,7 +102,7 @@ class WriteBatch {
 
   bool allocate() noexcept;
   bool open_queue() noexcept;
-  std::uint64_t take_changes(BufferId buffer) noexcept;
+  static std::uint64_t take_changes(BufferIo& io) noexcept;
   void start_group(bool is_alone, WriteReport& report) noexcept;
   void complete(std::uint64_t awaited, WriteReport& report) noexcept;
   Status prepare(Run run) noexcept;
@@ -148,8 +148,7 @@ bool WriteBatch<Design>::open_queue() noexcept {
 
 // The page, as it now is, becomes this write's duty. Returns the position of its last change.
 template <class Design>
-BUFMAP_INLINE std::uint64_t WriteBatch<Design>::take_changes(BufferId buffer) noexcept {
-  BufferIo& io = pool_.io[buffer];
+BUFMAP_INLINE std::uint64_t WriteBatch<Design>::take_changes(BufferIo& io) noexcept {
   const std::uint64_t newest = io.newest.load(relaxed);
   if (newest != 0) {
     io.oldest_in_write.store(io.first_unwritten(), relaxed);
@@ -187,7 +186,7 @@ void WriteBatch<Design>::add(const ListedPage& page, WriteReport& report) noexce
   std::byte* const copy = room_->memory.get() + std::size_t{at} * pool_.config.page_size;
   room_->pages[at] = page;
   room_->copies[at] = copy;
-  newest_ = std::max(newest_, take_changes(page.buffer));
+  newest_ = std::max(newest_, take_changes(pool_.io[page.buffer]));
   copy_shared_page(copy, pool_.page(page.buffer), pool_.config.page_size);
   Descriptor& descriptor = pool_.descriptor(page.buffer);
   tsan::reader_leaves(&descriptor);
@@ -196,17 +195,17 @@ void WriteBatch<Design>::add(const ListedPage& page, WriteReport& report) noexce
 }
 
 template <class Design>
-BUFMAP_INLINE Status WriteBatch<Design>::write_in_place(const Tag& tag, BufferId buffer) noexcept {
+BUFMAP_INLINE Status WriteBatch<Design>::write_in_place(const ListedPage& page) noexcept {
   Session<Design>& session = session_;
-  void* const page = session.pool.page(buffer);
-  const std::uint64_t newest = take_changes(buffer);
-  Status status = late_.outwait(session.storage, session.pool.io[buffer]);
-  if (status == Status::ok && (status = session.hooks.checksum(tag, page)) == Status::ok &&
+  void* const bytes = session.pool.page(page.buffer);
+  BufferIo& io = session.pool.io[page.buffer];
+  const std::uint64_t newest = take_changes(io);
+  Status status = late_.outwait(session.storage, io);
+  if (status == Status::ok && (status = session.hooks.checksum(page.tag, bytes)) == Status::ok &&
       (status = session.hooks.flush_log(newest)) == Status::ok) [[likely]] {
-    status = session.storage.write(tag, page);
+    status = session.storage.write(page.tag, bytes);
   }
-  const ListedPage written{tag, buffer};
-  end_writes({&written, 1}, status);
+  end_writes({&page, 1}, status);
   return status;
 }
 

@@ -185,7 +185,7 @@ void Writer<Design>::write_cold(std::span<const ListedPage> pages, WriteReport& 
       continue;
     }
     if (batch_.is_empty() && !queues_writes() && !starts_run(i) && !session_.hooks.has_checksum()) {
-      report.note({&page, 1}, batch_.write_in_place(page.tag, page.buffer));
+      report.note({&page, 1}, batch_.write_in_place(page));
     } else {
       batch_.add(page, report);
     }
@@ -201,11 +201,11 @@ BUFMAP_INLINE Status Writer<Design>::write_victim(BufferId buffer, Word claim) n
   if (!try_begin_write(descriptor, claim, 0)) [[unlikely]] {
     return Status::ok;
   }
-  const Tag tag = descriptor.key().tag();
+  const ListedPage page{descriptor.key().tag(), buffer};
   if (session.hooks.has_checksum()) {
-    return write_copy({tag, buffer});
+    return write_copy(page);
   }
-  const Status status = batch_.write_in_place(tag, buffer);
+  const Status status = batch_.write_in_place(page);
   if (status == Status::ok) [[likely]] {
     session.record.eviction_writes.add();
   }
