@@ -78,10 +78,7 @@ Status clean_until(const std::stop_token& stop, Client& client) {
   Status status = Status::ok;
   while (status == Status::ok && !stop.stop_requested()) {
     std::size_t written = 0;
-    status = client.clean(kBudget, written);
-    if (written == 0) {
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
-    }
+    status = client.clean(kBudget, written, detail::deadline_after(std::chrono::milliseconds(50)));
   }
   return status;
 }
