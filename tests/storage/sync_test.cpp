@@ -225,7 +225,6 @@ TEST_F(Syncs, ADoubtIsAnErrorUntilAWitnessEndsIt) {
   const Letters witness(path), late(path);
   Placed<BufferPool> pool(kSmallPool);
   kill_a_syncer(pool, witness);
-  ASSERT_EQ(Letters(path).put(page_at(1), 'n'), Status::ok);  // Its closing sync proves nothing.
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_EQ(pool->attach(late)->flush(), Status::writes_lost);
     EXPECT_EQ(errno, EOWNERDEAD);
@@ -233,6 +232,21 @@ TEST_F(Syncs, ADoubtIsAnErrorUntilAWitnessEndsIt) {
   EXPECT_EQ(pool->attach(witness)->flush(), Status::ok);
   fill(late, 2);
   EXPECT_EQ(pool->attach(late)->flush(), Status::ok);
+}
+
+TEST_F(Syncs, ClosingAFileEndsItsDoubtOnlyForAWitness) {
+  for (const bool is_witness : {false, true}) {
+    std::optional<Letters> writer(path);
+    fill(*writer, is_witness ? 1 : 0);
+    Child([&] {
+      fill(*writer, 1);
+      detail::file_calls.fsync = [](int) { return std::raise(SIGKILL); };
+      EXPECT_EQ((*writer)->sync(), Status::ok);
+    }).wait();
+    fill(*writer, 1);
+    writer.reset();
+    EXPECT_EQ(Letters(path)->sync(), is_witness ? Status::ok : Status::sync_failed);
+  }
 }
 
 TEST_F(Syncs, AWitnessIsToldWhatADeadSyncerWas) {
