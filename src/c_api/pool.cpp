@@ -4,6 +4,7 @@
 
 #include "c_api/bridge.hpp"
 #include "c_api/segment.hpp"
+#include "memory/mapping.hpp"
 #include "pool/instance.hpp"
 
 using namespace bufmap;
@@ -134,7 +135,7 @@ int bufmap_pool_attach(void* memory, size_t bytes, const bufmap_storage* storage
     if (!pool) {
       return pool.status();
     }
-    leave_pool_out_of_dumps(to_memory(memory, bytes), pool->config);
+    leave_out_of_dumps({pool->page(0), pool->page(pool->buffers)});
     return PoolClient::attach(*pool, *storage);
   });
 }

@@ -9,7 +9,7 @@ namespace bufmap::detail::pool {
 
 // Converts an idle pool where it lies, or finishes a conversion that was cut short. It gives busy
 // while an old client lives, and client_died if one died with holds. Then nothing has changed.
-Status convert(Memory memory, const BufferPool::Config& config) noexcept;
+[[gnu::noinline]] Status convert(Memory memory, const BufferPool::Config& config) noexcept;
 
 // The statistics of a pool of version 1 that is not yet converted. It writes nothing.
 BufferPool::Stats version1_stats(Memory memory, const BufferPool::Config& config) noexcept;

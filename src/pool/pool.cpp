@@ -17,7 +17,8 @@ __attribute__((no_sanitize("thread"))) void bufmap_detail_copy_unseen(void* to, 
 
 namespace bufmap {
 
-Result<detail::SharedPool> detail::open_pool(Memory memory) noexcept {
+// A forked child takes a page fault for each stretch of code that it runs, so this is in one piece.
+[[gnu::flatten]] Result<detail::SharedPool> detail::open_pool(Memory memory) noexcept {
   const Result<SharedPool> pool = SharedPool::open(memory);
   const Result<BufferPool::Config> config = SharedPool::config_of(memory);
   if (pool.status() != Status::layout_version || !config) {

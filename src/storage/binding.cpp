@@ -41,7 +41,8 @@ Status renew(StateLock& state, CacheTie& tie, bool durably) {
 }
 
 // A reader excludes nobody, and so a cache that has only had readers may see the files change.
-Status claim_to_read(const DataDirectory& directory, CacheTie& tie, std::uint64_t number) {
+[[gnu::noinline]] Status claim_to_read(const DataDirectory& directory, CacheTie& tie,
+                                       std::uint64_t number) {
   const Result<StateLock> state = directory.lock();
   if (!state && state.status() != Status::not_found) {
     return state.status();
@@ -79,7 +80,7 @@ Status outwait_rings(const DataDirectory& directory) {
 }
 
 // Live clients outrank the boot's id, which some containers fake.
-Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache) {
+[[gnu::noinline]] Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache) {
   if (directory.hold_again(cache.number, tie.token)) {
     return Status::ok;
   }
@@ -140,6 +141,7 @@ void CacheTie::reset() noexcept {
   changes = kSynced;
 }
 
+// The claims are out of line, since their frames would cost every attach a page of stack.
 Result<Binding> Binding::make(CacheIdentity& identity, CacheTie& tie,
                               DataDirectory* directory) noexcept {
   const Result<Admission> cache = identity.admit();
