@@ -67,7 +67,7 @@ extern "C" {
   X(PAGE_PINNED, page_pinned, -66, "a page in the range is in use") \
   X(TOO_MANY_PINS, too_many_pins, -67, "the limit on pins is reached") \
   X(RELATION_FULL, relation_full, -68, "the relation has the greatest number of blocks") \
-  X(CLIENT_DIED, client_died, -69, "a client died while it held a lock or a pin") \
+  X(CLIENT_DIED, client_died, -69, "a client died and may have left a change half made") \
   X(BAD_BANKS, bad_banks, -70, "an SLRU's buffers must be a multiple of 8, from 8 to 1048576") \
   X(PAGE_NOT_HELD, page_not_held, -71, "the client holds no page for writing") \
   X(IN_TRANSACTION, in_transaction, -75, "a transaction is in progress") \
