@@ -46,6 +46,10 @@ class Crowds {
   // Pairs with the changes in sweep().
   unsigned half(Crowd kind) const noexcept { return rounds_[kind].load(acquire) & kHalf; }
 
+  bool is_settled(Crowd kind) const noexcept {
+    return (rounds_[kind].load(acquire) & (kDraining | kOwed)) == 0;
+  }
+
   // For the recoverer of a client. It can be repeated.
   template <class Pool>
   void forget(const Pool& pool, ClientRecord& dead, const Signature& name) noexcept {
@@ -83,7 +87,7 @@ class Crowds {
   template <class Pool>
   void clear_unclaimed(const Pool& pool) noexcept {
     for (const Crowd kind : {kPinCrowd, kReaderCrowd}) {
-      if ((rounds_[kind].load(acquire) & (kDraining | kOwed)) != 0) {
+      if (!is_settled(kind)) {
         const std::uint64_t probe = (probes_.fetch_add(1, relaxed) % kProbes + 1) * kProbeUnit;
         for (BufferId buffer = 0; buffer < pool.buffers; ++buffer) {
           if (const std::uint64_t probed = pool.descriptor(buffer).probe_crowd(kind, probe)) {

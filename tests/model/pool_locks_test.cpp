@@ -126,6 +126,19 @@ TEST(PoolLocksModel, ARecountKeepsAReaderThatJoinsTheCrowdMeanwhile) {
       2);
 }
 
+TEST(PoolLocksModel, ARecountKeepsACountThatOutlastsIt) {
+  search(
+      [] {
+        World world(1, kLukewarm, 3);
+        const detail::pool::PinTable table;
+        detail::pool::CrowdMember comer(world.pool(), 0, table);
+        const DeadInCrowd dead(world);
+        model::run({[&] { comer.enter(0, kPinCrowd); }, [&] { dead.recover(); }});
+        model::require(world.pool().descriptor(0).crowd(kPinCrowd) != 0, "a live count is gone");
+      },
+      2);
+}
+
 TEST(PoolLocksModel, ARecountEndsWhenTheLastSurvivorCountsAgainOrLeaves) {
   search(
       [] {

@@ -39,14 +39,16 @@ class PoolPins : public PoolTest, public testing::WithParamInterface<std::uint32
     }
     return pages;
   }
-  void die_reading_all() {
+  void die_reading_all(LockMode mode = LockMode::shared) {
     Child child([&] {
       PoolClient reader = attach();
-      const Pages pages = pin_all(reader, LockMode::shared);
+      const Pages pages = pin_all(reader, mode);
       std::raise(SIGKILL);
     });
     ASSERT_TRUE(WIFSIGNALED(child.wait()));
-    ASSERT_GE(counted(detail::pool::kReaderCrowd), kBlocks - detail::pool::kSlots);
+    ASSERT_GE(
+        counted(mode == LockMode::shared ? detail::pool::kReaderCrowd : detail::pool::kPinCrowd),
+        kBlocks - detail::pool::kSlots);
   }
   std::uint32_t counted(detail::pool::Crowd kind) const {
     const detail::SharedPool shared = *detail::SharedPool::open(memory());
@@ -155,6 +157,13 @@ TEST_P(PoolPins, AWaiterCountsAgainAndSoIsNotInItsOwnWay) {
   pages.back().unlock();
   die_reading_all();
   EXPECT_EQ(pages.back().lock_for(LockMode::exclusive, 10s), Status::ok);
+  pages.clear();
+
+  // Its own pin is now counted beside the dead one's.
+  pages = pin_all(client, LockMode::none);
+  die_reading_all(LockMode::none);
+  seated.clear();
+  EXPECT_EQ(pages.back().lock_for_cleanup(10s), Status::ok);
 }
 
 TEST_P(PoolPins, AnUnlockThatFindsNoSeatTakesASlot) {

@@ -362,6 +362,9 @@ TEST_P(PoolReaderDeaths, AreRecoveredInFull) {
     Process::run([&] {  // Nothing is left to wait for.
       scene.expect_every_page();
       scene.expect_every_buffer();
+      const auto& crowds = detail::SharedPool::open(scene.pool.memory())->control->crowds;
+      EXPECT_TRUE(crowds.is_settled(detail::pool::kPinCrowd));
+      EXPECT_TRUE(crowds.is_settled(detail::pool::kReaderCrowd));
     });
   });
 }
