@@ -98,15 +98,15 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
   PinName name = next_name(buffer);
   Slot& slot = slot_of(name);
   const auto stay_out = [&] { return set_name(pin, name), false; };
-  if (found.block() != tag.block) [[unlikely]] {
+  // In a long batch the slot is usually taken, so a plain pin looks there first.
+  constexpr bool kSlotFirst = kMode == LockMode::none;
+  if ((kSlotFirst && slot.load(relaxed) != 0) || found.block() != tag.block) [[unlikely]] {
     return stay_out();
   }
   Word seen = found.state();
   if (kMode != LockMode::exclusive && (seen & kTested) == (kValid | kHot)) [[likely]] {
     set_name(pin, name = {name.bits + in_slot_[kReads]});
-    // In a long batch the slot is usually taken, and a load finds that out sooner.
-    if (std::uint64_t empty = 0; (!kReads && slot.load(relaxed) != 0) ||
-                                 !slot.compare_exchange(empty, name.bits, seq_cst, relaxed))
+    if (std::uint64_t empty = 0; !slot.compare_exchange(empty, name.bits, seq_cst, relaxed))
         [[unlikely]] {
       return forget_place(pin), false;
     }
@@ -114,7 +114,7 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
     if ((found.state() & kTested) != (kValid | kHot) || !found.holds(tag)) [[unlikely]] {
       return false;
     }
-  } else if ((seen & kTested) != kValid || slot.load(relaxed) != 0) [[unlikely]] {
+  } else if ((seen & kTested) != kValid || (!kSlotFirst && slot.load(relaxed) != 0)) [[unlikely]] {
     return stay_out();
   } else if constexpr (kMode == LockMode::exclusive) {
     if (!found.replace(seen, seen + self_.writer)) [[unlikely]] {

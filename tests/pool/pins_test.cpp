@@ -109,7 +109,10 @@ TEST_P(PoolPins, AnIdleSurvivorHoldsUpOnlyThePageThatItReads) {
   }
   left.release();
   EXPECT_EQ(client.get(block(kBlocks - 2))->lock_for(LockMode::exclusive, 10s), Status::ok);
-  EXPECT_EQ(stats().pins, seated.size() + 1 + 3);  // With the dead readers' of the kept page.
+  EXPECT_EQ(*pool().recover(), 0U);  // The waiter may have been counted there itself.
+  const detail::SharedPool shared = *detail::SharedPool::open(memory());
+  EXPECT_EQ(stats().pins,
+            seated.size() + shared.descriptor(kept.buffer()).crowd(detail::pool::kPinCrowd));
 }
 
 TEST_P(PoolPins, AnIdleSurvivorDelaysNoCleanupLockOfAnotherPage) {
