@@ -73,7 +73,7 @@ class DataDirectory : public Directory {
 
  private:
   Status join() noexcept;
-  Status prepare_state(Result<File>& file) const noexcept;
+  Status prepare_state(Result<File>& state) const noexcept;
   Status reset_state() const noexcept;
   bool is_held() const noexcept { return holds_ != 0 && !holder_.is_inherited(); }
 
