@@ -2,6 +2,7 @@
 #include "pool/btree_pages.hpp"
 #include "pool/experiments.hpp"
 
+#include <algorithm>
 #include <array>
 #include <tuple>
 
