@@ -81,6 +81,10 @@ Status Extender<Design>::extend(const Tag& fork, std::span<Pin> pins) noexcept {
   }
   Tag first = fork;
   first.block = *guess;
+  // Another client may have added blocks, and a free buffer is chosen to suit the block.
+  if (session_.replacement.may_have_free_buffers() && pool_.predicts()) {
+    skip_cached_pages(first);
+  }
   const bool checks = session_.storage.checks_growth();
   status = try_extend(first, checks, pins);
   if (checks && (status == Status::bad_range || status == Status::corrupt ||

@@ -49,12 +49,12 @@ class Pins : public QuickPins<Design> {
     session_.crowds = nullptr;
   }
 
-  template <LockMode kMode>
+  template <LockMode kMode, bool kIsGet = true>
   BUFMAP_INLINE bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept {
-    if (kDebugChecks && kMode != LockMode::none && descriptor(buffer).holds(tag)) {
+    if (kDebugChecks && kIsGet && kMode != LockMode::none && descriptor(buffer).holds(tag)) {
       will_wait_for_lock(buffer);
     }
-    return QuickPins<Design>::template try_pin_quickly<kMode>(buffer, tag, pin);
+    return QuickPins<Design>::template try_pin_quickly<kMode, kIsGet>(buffer, tag, pin);
   }
   // Undoes that call's failure, and returns its buffer.
   BufferId back_out(Pin& pin) noexcept;

@@ -21,8 +21,9 @@ class QuickPins {
         locator.descriptors)[static_cast<std::uint32_t>(buffer)];
   }
 
-  // `buffer` may have any page. After a failure the caller calls Pins::back_out().
-  template <LockMode kMode>
+  // `buffer` may have any page. After a failure the caller calls Pins::back_out(). Only a get
+  // counts as a hit, and goes on to wait for the lock.
+  template <LockMode kMode, bool kIsGet>
   bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
   // These take any Pin. The first may fail with the lock recorded, which the caller then gives up.
   bool try_share_quickly(Pin& pin) noexcept;
@@ -87,7 +88,7 @@ class QuickPins {
 // A stray pin could make another page's drop fail, so the block is compared first, which a wrong
 // hint almost never passes. The name in `pin` says which place has been entered, for back_out().
 template <class Design>
-template <LockMode kMode>
+template <LockMode kMode, bool kIsGet>
 BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag,
                                                       Pin& pin) noexcept {
   constexpr bool kReads = kMode == LockMode::shared;
@@ -150,7 +151,9 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
     }
     slot.store(name.bits, relaxed);
   }
-  locator.count_hit(found);
+  if constexpr (kIsGet) {
+    locator.count_hit(found);
+  }
   return true;
 }
 

@@ -51,6 +51,8 @@ class Views {
   }
 
  private:
+  bool try_lock_quickly(BufferId buffer, const Tag& tag, LockMode mode, Pin& pin) noexcept;
+
   Session<Design>& session_;
   Pins<Design>& pins_;
   Locks<Design>& locks_;
@@ -96,15 +98,33 @@ Status Views<Design>::upgrade(const View& view, LockMode mode, Pin& pin) noexcep
   if (!descriptor.is_unchanged(view.version)) {
     return Status::page_changed;
   }
-  if (const Status status = locks_.pin_and_lock(view.buffer, key, mode, pin, kAtOnce);
-      status != Status::ok) {
-    return status == kLookAgain || status == Status::timed_out ? Status::page_changed : status;
+  if (!try_lock_quickly(view.buffer, key.tag(), mode, pin)) [[unlikely]] {
+    if (const Status status = locks_.pin_and_lock(view.buffer, key, mode, pin, kAtOnce);
+        status != Status::ok) {
+      return status == kLookAgain || status == Status::timed_out ? Status::page_changed : status;
+    }
   }
   if (descriptor.version() != view.version + (mode == LockMode::exclusive ? 1 : 0)) {
     pins_.release(pin);
     return Status::page_changed;
   }
   return Status::ok;
+}
+
+template <class Design>
+BUFMAP_INLINE bool Views<Design>::try_lock_quickly(BufferId buffer, const Tag& tag, LockMode mode,
+                                                   Pin& pin) noexcept {
+  if (!pins_.locator.is_quick() || mode == LockMode::none) {
+    return false;
+  }
+  const bool is_locked =
+      mode == LockMode::shared
+          ? pins_.template try_pin_quickly<LockMode::shared, false>(buffer, tag, pin)
+          : pins_.template try_pin_quickly<LockMode::exclusive, false>(buffer, tag, pin);
+  if (!is_locked) [[unlikely]] {
+    pins_.back_out(pin);
+  }
+  return is_locked;
 }
 
 }  // namespace bufmap::detail::pool

@@ -92,6 +92,14 @@ class PoolInC {
     succeed(bufmap_page_view_read(client_, &view, 0, bytes.data(), bytes.size()));
     expect(block_in(bytes.data()) == tag.block);
   }
+  void upgrade(const Tag& tag) {
+    bufmap_page_view view;
+    bufmap_page page;
+    succeed(bufmap_pool_view(client_, &tag, &view));
+    succeed(bufmap_page_view_lock(client_, &view, BUFMAP_LOCK_EXCLUSIVE, &page));
+    expect(block_in(page.data) == tag.block);
+    bufmap_page_release(client_, &page);
+  }
   void extend(Tag fork) {
     bufmap_page page;
     succeed(bufmap_pool_extend(client_, &fork, &page));
@@ -132,6 +140,10 @@ class PoolInCpp {
     succeed(client_.view(tag)->read(0, bytes));
     expect(block_in(bytes.data()) == tag.block);
   }
+  void upgrade(const Tag& tag) {
+    const Result<BufferPool::Page> page = client_.upgrade(*client_.view(tag), LockMode::exclusive);
+    expect(block_in(page->data().data()) == tag.block);
+  }
   void extend(const Tag& fork) {
     Result<BufferPool::Page> page = client_.extend(fork);
     set_block(page->modify().data(), page->tag().block);
@@ -171,10 +183,21 @@ void count_pool_instructions() {
   count_random<Api, &Api::write>("pool write", pool, kBuffers / 2);
   count_random<Api, &Api::template pin_and_lock<BUFMAP_LOCK_EXCLUSIVE>>(
       "pool pin, then exclusive lock", pool, kBuffers / 2);
+  count_random<Api, &Api::upgrade>("pool view, then exclusive lock", pool, kBuffers / 2);
   count_random<Api, &Api::read>("pool hit, hot", pool, 4);
   count_random<Api, &Api::write>("pool miss, dirty victim", pool, 1000 * kBuffers);
   count_warm("pool extension", Api::kApi,
              [&pool](std::size_t) { pool.extend(IdleStorage::kGrowing); });
+}
+
+// A large pool predicts its pages' buffers.
+template <class Api>
+void count_large_pool_instructions() {
+  const Placed<BufferPool> placed({.buffers = 8 * kBuffers, .max_clients = kMaxClients});
+  IdleStorage storage;
+  Api pool(placed, make_storage(storage));
+  count_random<Api, &Api::read>("large pool hit", pool, kBuffers / 2);
+  count_random<Api, &Api::view>("large pool view", pool, kBuffers / 2);
 }
 
 // Neither pool evicts a page, so each count holds one kind of work.
@@ -218,6 +241,8 @@ void count_pool_system_calls(const std::string& directory) {
 void count_pool(const char* directory) {
   count_pool_instructions<PoolInC>();
   count_pool_instructions<PoolInCpp>();
+  count_large_pool_instructions<PoolInC>();
+  count_large_pool_instructions<PoolInCpp>();
   count_pool_system_calls<PoolInC>(std::string(directory) + "/pool-c");
   count_pool_system_calls<PoolInCpp>(std::string(directory) + "/pool-cpp");
 }

@@ -168,6 +168,18 @@ TEST_F(PoolHits, PopularPagesMoveOnceAndCostNoHit) {
   EXPECT_EQ(stored(block(kPages - 1)), kPages - 1);
 }
 
+TEST_F(PoolHits, PagesThatClientsAddInTurnNeedNoMove) {
+  constexpr std::uint32_t kPages = 100;
+  PoolClient clients[] = {start(kMovingBuffers), attach()};
+  for (std::uint32_t i = 0; i < kPages; ++i) {
+    ASSERT_EQ(clients[i % 2].extend(block(0))->tag(), block(i));
+  }
+  const detail::pool::Locator& locator = detail::PoolAccess::core(clients[0]).locator();
+  for (std::uint32_t i = 0; i < kPages; ++i) {
+    EXPECT_EQ(clients[0].get(block(i))->buffer(), locator.fetch_first(block(i))) << i;
+  }
+}
+
 TEST_F(PoolHits, AClientMovesNoPageWhileItKeepsEvicting) {
   constexpr std::uint32_t kBuffers = 200, kPopular = 50, kOthers = 1000;
   make_relation(kPopular + kOthers);

@@ -97,7 +97,16 @@ struct Locator {
     } else {
       return hint_and_fetch(position, buffer);
     }
-    return hint_and_fetch(position, buffer) && label(buffer).hits_to_move() == 0;
+    return hint_and_fetch(position, buffer) ? label(buffer).hits_to_move() == 0
+                                            : (buffer = home_of(tag)) != BUFMAP_NONE;
+  }
+  // For the one page in thirty that has no hint. The exact lookup would be two more cache misses.
+  BUFMAP_INLINE BufferId home_of(const Tag& tag) const noexcept {
+    std::atomic_signal_fence(seq_cst);  // So the usual way keeps no register for this.
+    const Homes homes(tag, block_stride, active);
+    return label(homes.first).holds(tag)    ? homes.first
+           : label(homes.second).holds(tag) ? homes.second
+                                            : BUFMAP_NONE;
   }
   // The page's cache miss overlaps the descriptor's.
   BUFMAP_INLINE bool hint_and_fetch(Position position, BufferId& buffer) const noexcept {
