@@ -67,16 +67,16 @@ Status DataDirectory::join() noexcept {
   if (!info || std::cmp_less(info->st_size, state_bytes(0))) {
     return *shared && unless_missing(info.status()) == Status::ok ? Status::in_use : info.status();
   }
-  const std::size_t bytes = state_bytes(options().lists_files ? StateEntry::kMost : 0);
+  const std::size_t bytes = state_bytes(lists_files() ? StateEntry::kMost : 0);
   void* const mapped = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, state->fd(), 0);
   if (mapped == MAP_FAILED) {
     return Status::out_of_memory;
   }
   state_ = Mapping({static_cast<std::byte*>(mapped), bytes});
   state_identity_ = identity_of(*info);
-  spare = options().lists_files ? std::move(*state) : File();
+  spare = lists_files() ? std::move(*state) : File();
   status = header().magic != StateHeader::kMagic ? Status::in_use
-           : !*shared && options().lists_files   ? reset_state()
+           : !*shared && lists_files()           ? reset_state()
                                                  : Status::ok;
   if (status != Status::ok || (status = mark_in_use(file())) != Status::ok) {
     state_ = {};
@@ -94,7 +94,7 @@ Status DataDirectory::prepare_state(Result<File>& state) const noexcept {
     return home.status();
   }
   const bool is_here = old.directory == home->st_ino;
-  const std::size_t room = options().lists_files ? StateEntry::kRoom : 0;
+  const std::size_t room = lists_files() ? StateEntry::kRoom : 0;
   if (is_here && old.magic == StateHeader::kMagic && old.entries >= room &&
       old.entries <= (room != 0 ? StateEntry::kMost : 0)) {
     // A power failure may have left the file shorter than its header says.
@@ -121,7 +121,8 @@ Status DataDirectory::prepare_state(Result<File>& state) const noexcept {
   return status == Status::ok ? state->write(std::as_bytes(std::span(&header, 1)), 0) : status;
 }
 
-// For the first to open the directory.
+// For the first to open the directory. No lease outlasts this, so their room may change, unless the
+// disk is full. After a power failure the header may not tell where the entries are.
 Status DataDirectory::reset_state() const noexcept {
   Result<StateLock> state = lock();
   if (!state) {
@@ -130,6 +131,17 @@ Status DataDirectory::reset_state() const noexcept {
   StateHeader& header = state->header;
   const bool is_new = header.round == 0;
   header.round += is_new ? 1 : 0;
+  if (const std::size_t room = 2 * options().open_files;
+      room > header.entries &&
+      state->file().write_zeros(state_bytes(header.entries),
+                                (room - header.entries) * sizeof(StateEntry)) == Status::ok) {
+    header.entries = room;
+  }
+  header.lease_room = header.entries;
+  header.listed = header.leased = 0;
+  for (const StateEntry& entry : entries(header.entries)) {
+    state->count_in(entry, entry);
+  }
   header.forks = {4, {0, 1, 2, 3}};  // PostgreSQL's, even if they are copied in behind our back.
   const Status status = for_each([&](const FileId& id, const char*) {
     header.forks.add(id.fork);
@@ -163,10 +175,11 @@ Result<StateLock> DataDirectory::lock(Timeout timeout) const noexcept {
 }
 
 std::span<const StateEntry> DataDirectory::lease_places(const FileId& id) const noexcept {
-  constexpr std::size_t kWays = 16, kStarts = StateEntry::kRoom - kSyncPlaces - kWays;
-  return is_read_only()
+  constexpr std::size_t kWays = 16;
+  const std::size_t room = is_read_only() ? 0 : header().lease_room;
+  return room < StateEntry::kRoom
              ? std::span<const StateEntry>()
-             : entries(StateEntry::kRoom).subspan(kSyncPlaces + hash(id) % kStarts, kWays);
+             : entries(room).subspan(kSyncPlaces + hash(id) % (room - kSyncPlaces - kWays), kWays);
 }
 
 // A place that is being reused may be read torn, but not twice in the same way.
@@ -253,29 +266,40 @@ Status StateLock::commit() noexcept {
   return std::memcmp(&header, &stored, sizeof header) != 0 ? store(stored, header) : Status::ok;
 }
 
-// The list grows before the header counts the new place, so that no death leaves the file short.
+void StateLock::count_in(const StateEntry& place, const StateEntry& entry) noexcept {
+  header.leased |= entry.kind == Kind::lease ? bit_of(place) : 0;
+  header.listed =
+      std::max<std::uint64_t>(header.listed, entry.is_listed() ? index_of(place) + 1 : 0);
+}
+
+// The file grows before the header counts the new place, and the header counts an entry before it
+// is stored, so that no death leaves the file short or an entry unseen.
 Status StateLock::add(StateEntry entry) noexcept {
-  const std::span places = entry.kind == Kind::lease
-                               ? directory_->lease_places(entry.id)
-                               : entries().subspan(entry.kind == Kind::sync ? 0 : kSyncPlaces);
-  const auto equal = std::ranges::find_if(places, [&](const StateEntry& each) {
+  const bool is_lease = entry.kind == Kind::lease;
+  const std::span places =
+      is_lease
+          ? directory_->lease_places(entry.id)
+          : directory_->entries(header.entries).subspan(entry.kind == Kind::sync ? 0 : kSyncPlaces);
+  const std::span peers = is_lease ? places : entries();
+  const auto equal = std::ranges::find_if(peers, [&](const StateEntry& each) {
     return each.kind == entry.kind && each.detail == entry.detail &&
            (entry.kind == Kind::name || each.id == entry.id);
   });
-  const auto place =
-      equal != places.end() ? equal : std::ranges::find(places, Kind::free, &StateEntry::kind);
-  Status status = Status::ok;
-  if (place == places.end()) {
-    const bool grows = entry.kind != Kind::lease && header.entries < StateEntry::kMost;
-    status = grows ? store(*std::to_address(place), {}) : Status::busy;
-    header.entries += status == Status::ok ? 1 : 0;
+  const StateEntry* const place = std::to_address(
+      equal != peers.end() ? equal : std::ranges::find(places, Kind::free, &StateEntry::kind));
+  if (place == std::to_address(places.end())) {
+    const bool grows = !is_lease && header.entries < StateEntry::kMost;
+    if (const Status status = grows ? store(*place, {}) : Status::busy; status != Status::ok) {
+      return status;
+    }
+    ++header.entries;
   }
-  if (status != Status::ok || (status = commit()) != Status::ok) {
-    return status;
-  }
+  count_in(*place, entry);
   entry.round = header.round;
-  return equal != places.end() ? store(place->round, entry.round)
-                               : store(*std::to_address(place), entry);
+  const Status status = commit();
+  return status != Status::ok   ? status
+         : equal != peers.end() ? store(place->round, entry.round)
+                                : store(*place, entry);
 }
 
 Status StateLock::end_leases() noexcept {
@@ -289,8 +313,7 @@ Status StateLock::end_leases() noexcept {
 }
 
 Status StateLock::reset_leases() noexcept {
-  const bool has_any = std::ranges::count(entries(), Kind::lease, &StateEntry::kind) != 0;
-  if (const Status status = has_any ? end_leases() : commit(); status != Status::stale) {
+  if (const Status status = header.leased != 0 ? end_leases() : commit(); status != Status::stale) {
     return status;
   }
   header.token = header.token != 0 ? draw_random() : 0;

@@ -10,6 +10,7 @@
 #include <bufmap/detail/os/private_memory.hpp>
 
 #include <atomic>
+#include <bit>
 #include <optional>
 
 #include "os/file_lock.hpp"
@@ -75,6 +76,7 @@ class DataDirectory : public Directory {
   Status join() noexcept;
   Status prepare_state(Result<File>& state) const noexcept;
   Status reset_state() const noexcept;
+  bool lists_files() const noexcept { return options().open_files != 0; }
   bool is_held() const noexcept { return holds_ != 0 && !holder_.is_inherited(); }
 
   Mapping state_;
@@ -89,6 +91,7 @@ class DataDirectory : public Directory {
 // STATE on a description of its own, so that its locks exclude other threads too.
 class StateLock {
  public:
+  const DataDirectory& directory() const noexcept { return *directory_; }
   const File& file() const noexcept { return file_; }
   // Takes the lock and reads the header. Fails with busy once the time is up.
   Status lock(Timeout timeout) noexcept;
@@ -96,8 +99,22 @@ class StateLock {
   // Writes the header if it has changed.
   Status commit() noexcept;
 
+  // All but the leases, and perhaps some of those.
   std::span<const StateEntry> entries() const noexcept {
-    return directory_->entries(header.entries);
+    return directory_->entries(header.listed);
+  }
+  // Calls `void visit(const StateEntry&)` for each.
+  template <class Visit>
+  void for_each_lease(Visit visit) const noexcept {
+    const std::span room = directory_->entries(header.lease_room);
+    for (std::uint64_t left = header.leased; left != 0; left &= left - 1) {
+      const std::size_t first = static_cast<std::size_t>(std::countr_zero(left)) * part_size();
+      for (std::size_t i = first; i < std::min(first + part_size(), room.size()); ++i) {
+        if (room[i].kind == StateEntry::Kind::lease) {
+          visit(room[i]);
+        }
+      }
+    }
   }
   // Lists the entry for this round, in place of any equal one, and commits. Fails with busy if
   // there is no place for it.
@@ -105,15 +122,14 @@ class StateLock {
   // Frees each entry for which `bool is_done(const StateEntry&)`, and commits.
   template <class Done>
   Status strike_out(Done is_done) noexcept {
-    constexpr auto kFree = StateEntry::Kind::free;
     Status status = Status::ok;
     for (const StateEntry& entry : entries()) {
-      if (status == Status::ok && entry.kind != kFree && is_done(entry)) {
-        status = store(entry.kind, kFree);
+      if (status == Status::ok && entry.is_listed() && is_done(entry)) {
+        status = store(entry.kind, StateEntry::Kind::free);
       }
     }
-    while (header.entries > StateEntry::kRoom && entries().back().kind == kFree) {
-      --header.entries;
+    while (header.listed != 0 && !entries().back().is_listed()) {
+      --header.listed;
     }
     return status == Status::ok ? commit() : status;
   }
@@ -122,11 +138,16 @@ class StateLock {
   template <class Over>
   Status revoke_leases(Over is_over) noexcept {
     ++header.round;
-    const Status status = commit();
-    const auto is_done = [&](const StateEntry& each) {
-      return each.kind == StateEntry::Kind::lease && is_over(each);
-    };
-    return status == Status::ok ? strike_out(is_done) : status;
+    Status status = commit();
+    std::uint64_t kept = 0;
+    for_each_lease([&](const StateEntry& lease) {
+      if (status != Status::ok || !is_over(lease) ||
+          (status = store(lease.kind, StateEntry::Kind::free)) != Status::ok) {
+        kept |= bit_of(lease);
+      }
+    });
+    header.leased = kept;
+    return status == Status::ok ? commit() : status;
   }
   // Revokes those whose files still have their names. Fails with stale if another is left.
   Status end_leases() noexcept;
@@ -147,7 +168,15 @@ class StateLock {
   StateLock(const DataDirectory& directory, File file) noexcept
       : directory_(&directory), file_(std::move(file)) {}
 
-  // `place` is in the mapping.
+  std::size_t part_size() const noexcept { return header.lease_room / 64 + 1; }
+  // For all these, `place` is in the mapping.
+  std::size_t index_of(const StateEntry& place) const noexcept {
+    return static_cast<std::size_t>(&place - entries().data());
+  }
+  std::uint64_t bit_of(const StateEntry& place) const noexcept {
+    return std::uint64_t{1} << index_of(place) / part_size();
+  }
+  void count_in(const StateEntry& place, const StateEntry& entry) noexcept;
   template <class T>
   Status store(const T& place, const T& value) const noexcept {
     const auto offset = reinterpret_cast<std::uintptr_t>(&place) -

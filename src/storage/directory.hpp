@@ -37,7 +37,7 @@ struct DirectoryOptions {
   bool create = true;          // Make the directory (not its parents) and its marker if need be.
   bool read_only = false;
   Timeout timeout = std::chrono::seconds(10);  // The longest wait for another process.
-  bool lists_files = false;                    // STATE has a list, of what is unsynced or leased.
+  std::size_t open_files = 0;  // Unless it is zero, STATE lists the unsynced and the leased.
   int (*is_temporary)(const Tag* fork) = nullptr;
 };
 

@@ -93,7 +93,7 @@ Result<Storage> open_file_storage(const char* path, std::size_t page_size,
                                  .names = given != nullptr ? *given : usual,
                                  .named_by_host = given != nullptr,
                                  .read_only = options.read_only,
-                                 .lists_files = true,
+                                 .open_files = options.open_files,
                                  .is_temporary = options.is_temporary});
   Status status = opened.status();
   if (opened && options.direct_io) {

@@ -238,12 +238,14 @@ Status ForkFiles::reserve(FileCache::Entry& data, std::uint64_t start,
 Status ForkFiles::revoke_leases(const Range& range, std::uint64_t first_segment) const noexcept {
   Result<StateLock> state = directory_->is_read_only() ? Status::not_found : directory_->lock();
   const auto is_over = [&](const StateEntry& each) {
-    return each.kind == StateEntry::Kind::lease && touches(&range, each.id) &&
-           each.id.block >= first_segment;
+    return touches(&range, each.id) && each.id.block >= first_segment;
   };
-  const bool is_due =
-      state && (first_segment != 0 || std::ranges::any_of(state->entries(), is_over));
-  return is_due ? state->revoke_leases(is_over) : unless_missing(state.status());
+  if (!state) {
+    return unless_missing(state.status());
+  }
+  bool is_due = first_segment != 0;
+  state->for_each_lease([&](const StateEntry& lease) { is_due |= is_over(lease); });
+  return is_due ? state->revoke_leases(is_over) : Status::ok;
 }
 
 // A torn last page, which a failed extension leaves, does not count. The next one overwrites it.

@@ -44,10 +44,13 @@ struct StateHeader {
   std::int32_t last_errno;
   std::uint32_t has_failed;  // A sync has, since the files were last repaired.
 
-  std::uint64_t entries;  // The list's places, free ones included.
+  // Leases are hashed over the first `lease_room` places, and all else lies in the first `listed`.
+  // Each 64th of that room has a bit in `leased` while it may hold one. So a walk of either kind
+  // follows their number, and not that of the places.
+  std::uint64_t entries, lease_room, listed, leased;
   ForkSet forks;
 };
-static_assert(sizeof(StateHeader) == 664 && offsetof(StateHeader, token) == 288);
+static_assert(sizeof(StateHeader) == 688 && offsetof(StateHeader, token) == 288);
 
 // An entry never moves, and its kind is written last, so the list can be read without a lock.
 struct StateEntry {
@@ -55,6 +58,8 @@ struct StateEntry {
 
   static constexpr std::size_t kRoom = 800;  // The list has at least that many places.
   static constexpr std::size_t kMost = 1 << 18;
+
+  bool is_listed() const noexcept { return kind != Kind::free && kind != Kind::lease; }
 
   std::uint64_t round;
   // For a name, a hash of its directory's. For a lease, the file's identity. For a sync, its

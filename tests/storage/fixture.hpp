@@ -107,7 +107,7 @@ class StorageTest : public testing::Test {
     const FileNames none{nullptr, nullptr,
                          [](void*, const char*, Tag*, std::uint32_t*) { return 0; }};
     return *detail::DataDirectory::open(path.c_str(), {"relations", kLetterPage, none, false, true,
-                                                       false, std::chrono::milliseconds(5), true});
+                                                       false, std::chrono::milliseconds(5), 1});
   }
 
   TempDirectory home;

@@ -190,6 +190,52 @@ TEST_F(Leases, AReaderDoesNotWaitForOne) {
   EXPECT_EQ(files.get(page_at(1)), "r");
 }
 
+TEST_F(Leases, TheirRoomFollowsTheOpenFiles) {
+  constexpr std::uint32_t kFiles = 2 * detail::StateEntry::kRoom;
+  const Letters many(home / "many", {.open_files = kFiles});
+  for (std::uint32_t relation = 0; relation < kFiles; ++relation) {
+    std::filesystem::create_hard_link(path + "/1_2_1_0",
+                                      home / ("many/1_2_" + std::to_string(relation) + "_0"));
+    for (int i = 0; i < 5; ++i) {
+      ASSERT_EQ(many.get(page_at(relation)), "o");
+    }
+  }
+  const auto count = [&] {
+    std::uint32_t leases = 0;
+    for (std::uint32_t relation = 0; relation < kFiles; ++relation) {
+      leases += many->directory().lease_on(page_at(relation)) ? 1U : 0U;
+    }
+    return leases;
+  };
+  EXPECT_GT(count(), kFiles * 98 / 100);
+  ASSERT_EQ(many->sync(), Status::ok);
+  EXPECT_EQ(count(), 0U);
+}
+
+TEST_F(Leases, AFlushWalksOnlyThePlacesInUse) {
+  const detail::StateHeader& header = files->directory().header();
+  read_often(files);
+  ASSERT_EQ(files.put(page_at(1), 'n'), Status::ok);
+  EXPECT_EQ(std::popcount(header.leased), 1);
+  EXPECT_LT(header.listed, 8U);
+  ASSERT_EQ(files->sync(), Status::ok);
+  EXPECT_EQ(header.leased + header.listed, 0U);
+}
+
+// A power failure may keep an entry's sector, and lose the header's.
+TEST_F(Leases, TheFirstOpenerFindsOneThatTheHeaderOmits) {
+  const std::string other = home / "other";
+  {
+    const Letters first(other);
+    ASSERT_EQ(first.put(page_at(1), 'o'), Status::ok);
+    read_often(first);
+    detail::StateLock state = *first->directory().lock();
+    state.header.leased = 0;
+    ASSERT_EQ(state.commit(), Status::ok);
+  }
+  EXPECT_FALSE(Letters(other)->directory().lease_on(page_at(1)));
+}
+
 TEST_F(Leases, FilesPastTheRoomForThemAreCheckedAtEachUse) {
   const Letters many(path, {.open_files = 1});
   for (std::uint32_t relation = 2; relation < detail::StateEntry::kRoom + 2; ++relation) {
