@@ -8,6 +8,9 @@
 namespace bufmap::detail {
 namespace {
 
+// The client with no directory whose storage this thread is calling, if a renewal is due.
+constinit thread_local const Binding* caller = nullptr;
+
 bool has_token(const StateHeader& header, const CacheTie& tie) {
   return header.token != 0 && (header.token == tie.token || header.token == tie.next_token);
 }
@@ -194,7 +197,20 @@ Binding::~Binding() {
   }
 }
 
+// Such a client cannot sync STATE as it leaves. A wrapper may also reach a copy of the directory.
+void Binding::renew_for_caller(StateLock& state) noexcept {
+  const std::uint64_t held = caller != nullptr ? caller->tie_->directory.load() : 0;
+  if (caller != nullptr && (held == 0 || held == state.directory().identity())) {
+    const SavedErrno saved;
+    static_cast<void>(renew(state, *caller->tie_, /*durably=*/caller->outlives_boot_));
+  }
+}
+
 Status Binding::begin_change() const noexcept {
+  if (directory_ == nullptr) {
+    caller = this;
+    return Status::ok;
+  }
   if (tie_->is_renewed != 0) {
     if (tie_->changes.exchange(CacheTie::kChanged) != CacheTie::kChanged) {
       try_to_renew();
@@ -213,23 +229,30 @@ Status Binding::begin_change() const noexcept {
   return status;
 }
 
+void Binding::end_change() const noexcept {
+  caller = nullptr;
+  tie_->changes = CacheTie::kChanged;
+}
+
 std::uint32_t Binding::begin_sync() const noexcept {
-  return is_synced() ? CacheTie::kSynced
-                     : tie_->changes = static_cast<std::uint32_t>(draw_random());
+  if (is_synced()) {
+    return CacheTie::kSynced;
+  }
+  caller = directory_ == nullptr ? this : nullptr;
+  return tie_->changes = static_cast<std::uint32_t>(draw_random());
 }
 
-void Binding::end_sync(std::uint32_t mark) const noexcept {
-  if (tie_->changes.compare_exchange_strong(mark, CacheTie::kSynced) && directory_ != nullptr &&
-      tie_->is_renewed != 0) {
-    try_to_renew();
+void Binding::end_sync(std::uint32_t mark, Status status) const noexcept {
+  caller = nullptr;
+  if (status == Status::ok && (directory_ == nullptr || try_to_renew())) {
+    tie_->changes.compare_exchange_strong(mark, CacheTie::kSynced);
   }
 }
 
-void Binding::try_to_renew() const noexcept {
+bool Binding::try_to_renew() const noexcept {
   const SavedErrno saved;
-  if (Result<StateLock> state = directory_->lock(Timeout::zero())) {
-    static_cast<void>(renew(*state, *tie_, /*durably=*/false));
-  }
+  Result<StateLock> state = directory_->lock(Timeout::zero());
+  return state && renew(*state, *tie_, /*durably=*/false) == Status::ok;
 }
 
 }  // namespace bufmap::detail

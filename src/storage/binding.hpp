@@ -6,8 +6,12 @@
 // of the directory is left with an old one:
 //
 //   - durably, ahead of the first change since it last had no client;
-//   - and, if it can at once, at the first change after each sync, at that sync, and as its last
-//     client leaves. These are for copies that were made while it ran.
+//   - and at the first change after each sync, at that sync, and as its last client leaves. These
+//     are for copies that were made while it ran. The first two wait for nobody, and a sync does
+//     not count until its renewal has succeeded.
+//
+// A client whose storage wraps the file storage knows no directory. At the first change and at the
+// sync it names itself to its thread, and the file storage renews the token for it.
 //
 // Memory may also outlast a boot, and the kernel's unsynced pages do not. So a cache from an
 // earlier boot is stale, unless its segment was closed cleanly and it had synced all its changes.
@@ -28,6 +32,7 @@
 namespace bufmap::detail {
 
 class DataDirectory;
+class StateLock;
 
 // What a cache keeps of its files. All zeros stands for a cache that release 0.2.0 or 0.1.0 made.
 struct CacheTie {
@@ -56,6 +61,9 @@ class Binding {
                               DataDirectory* directory) noexcept;
   // Keeps other caches out until DataDirectory::release(), for one that is known only by a number.
   static Status exclude_others(DataDirectory& directory, std::uint64_t number) noexcept;
+  // For a file storage that is changing or has synced. It does nothing unless this thread's call
+  // has come through a wrapper, from a cache that has the directory's token.
+  static void renew_for_caller(StateLock& state) noexcept;
 
   Binding(Binding&& other) noexcept
       : tie_(other.tie_),
@@ -75,15 +83,16 @@ class Binding {
   // Calls `Status work()`, which changes the files.
   template <class Work>
   Status change(Work work) const noexcept {
-    if (directory_ != nullptr && (tie_->changes != CacheTie::kChanged || tie_->is_renewed == 0))
-        [[unlikely]] {
+    const bool is_first =
+        tie_->changes != CacheTie::kChanged || (directory_ != nullptr && tie_->is_renewed == 0);
+    if (is_first) [[unlikely]] {
       if (const Status status = begin_change(); status != Status::ok) {
         return status;
       }
     }
     const Status status = work();
-    if (tie_->changes != CacheTie::kChanged) {
-      tie_->changes = CacheTie::kChanged;
+    if (is_first || tie_->changes != CacheTie::kChanged) {
+      end_change();
     }
     return status;
   }
@@ -93,8 +102,8 @@ class Binding {
   Status sync(Work work) const noexcept {
     const std::uint32_t mark = begin_sync();
     const Status status = work();
-    if (status == Status::ok && mark != CacheTie::kSynced) {
-      end_sync(mark);
+    if (mark != CacheTie::kSynced) {
+      end_sync(mark, status);
     }
     return status;
   }
@@ -105,9 +114,10 @@ class Binding {
       : tie_(&tie), directory_(directory), number_(number), outlives_boot_(outlives_boot) {}
 
   BUFMAP_API Status begin_change() const noexcept;
+  BUFMAP_API void end_change() const noexcept;
   BUFMAP_API std::uint32_t begin_sync() const noexcept;
-  BUFMAP_API void end_sync(std::uint32_t mark) const noexcept;
-  void try_to_renew() const noexcept;
+  BUFMAP_API void end_sync(std::uint32_t mark, Status status) const noexcept;
+  bool try_to_renew() const noexcept;
 
   CacheTie* tie_;
   DataDirectory* directory_;  // Null unless this client holds it.

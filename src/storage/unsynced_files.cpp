@@ -6,6 +6,7 @@
 
 #include "os/mix.hpp"
 #include "os/wait.hpp"
+#include "storage/binding.hpp"
 
 namespace bufmap::detail {
 namespace {
@@ -18,6 +19,7 @@ bool is_contents_of(const StateEntry& entry, const FileId& id) {
 
 // If the list is full, the next flush syncs every file.
 Status list_change(StateLock& state, const StateEntry& entry) {
+  Binding::renew_for_caller(state);
   state.header.changed = state.header.round;
   const Status status = state.add(entry);
   state.header.all_files = status == Status::busy ? state.header.round : state.header.all_files;
@@ -200,6 +202,7 @@ Status Sync::end_flush(Status status, const Range* range, bool keeps_doubt) noex
   }
   header.reported = header.failures;
   static_cast<void>(state_.commit());  // If this fails, a failure is only reported twice.
+  Binding::renew_for_caller(state_);
   if (header.lost > began_.reported) {
     return errno = header.last_errno != EOWNERDEAD ? header.last_errno : EIO, Status::writes_lost;
   }

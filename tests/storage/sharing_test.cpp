@@ -147,6 +147,72 @@ TEST_F(Sharing, AHostsStorageThatPassesTheBindingOnKeepsOthersOut) {
   EXPECT_TRUE(pool->attach(files).ok());
 }
 
+// A host's five functions, behind which the pool cannot see the file storage.
+struct Wrapper {
+  std::size_t page_size() const { return kLetterPage; }
+  Status read(const Tag& tag, std::span<std::byte> page) const { return files->read(tag, page); }
+  Status write(const Tag& tag, std::span<const std::byte> page) const {
+    return files->write(tag, page);
+  }
+  Result<std::uint32_t> size(const Tag& fork) const { return files->size(fork); }
+  Status drop(const Range& range) const { return files->drop(range); }
+  Status sync() const { return files->sync(); }
+
+  const Letters& files;
+};
+
+TEST_F(Sharing, AFlushThroughAWrapperOutdatesABackup) {
+  const Letters files(path);
+  Wrapper wrapper{files};
+  Placed<BufferPool> pool(kSmallPool);
+  {
+    BufferPool::Client direct = *pool->attach(files),
+                       wrapped = *pool->attach(make_storage(wrapper));
+    ASSERT_TRUE(direct.extend(page_at(1)).ok());
+    fs::copy(path, home / "backup");
+    ASSERT_EQ(change(wrapped, page_at(1), 'n'), Status::ok);
+    ASSERT_EQ(wrapped.flush(), Status::ok);
+  }
+  const Letters backup(home / "backup");
+  EXPECT_EQ(pool->attach(backup).status(), Status::stale);
+  EXPECT_EQ(pool->attach(files).status(), Status::ok);
+}
+
+TEST_F(Sharing, SoDoesAChangeThroughOneWithNoOtherClient) {
+  const Letters files(path);
+  Wrapper wrapper{files};
+  Placed<BufferPool> pool(kSmallPool);
+  ASSERT_TRUE(pool->attach(files).ok());
+  fs::copy(path, home / "backup");
+  ASSERT_TRUE(pool->attach(make_storage(wrapper))->extend(page_at(1)).ok());
+  const Letters backup(home / "backup");
+  EXPECT_EQ(pool->attach(backup).status(), Status::stale);
+  EXPECT_EQ(pool->attach(files).status(), Status::ok);
+}
+
+TEST_F(Sharing, ARenewalThatAFlushCannotMakeIsLeftToTheLastClient) {
+  const Letters files(path);
+  static std::optional<detail::StateLock> other;
+  Storage contended = files;
+  contended.sync = [](void* context) {
+    auto& inner = *static_cast<detail::ForkFiles*>(context);
+    const Status status = inner.sync();
+    other.emplace(*inner.directory().lock());
+    return static_cast<int>(status);
+  };
+  Placed<BufferPool> pool(kSmallPool);
+  {
+    BufferPool::Client client = *pool->attach(contended);
+    ASSERT_TRUE(client.extend(page_at(1)).ok());
+    fs::copy(path, home / "backup");
+    ASSERT_EQ(change(client, page_at(1), 'n'), Status::ok);
+    EXPECT_EQ(client.flush(), Status::ok);
+    other.reset();
+  }
+  const Letters backup(home / "backup");
+  EXPECT_EQ(pool->attach(backup).status(), Status::stale);
+}
+
 TEST_F(Sharing, AVisitorLeavesTheOwnerAbleToUseAllThatItAdds) {
   if (geteuid() != 0) {
     GTEST_SKIP() << "it needs several users";
