@@ -29,10 +29,7 @@ class SlruFiles {
 
   static Result<SlruFiles> open(const Slru::Config& config, bool create) noexcept;
 
-  SlruFiles(SlruFiles&& other) noexcept
-      : directory_(std::move(other.directory_)),
-        scratch_(other.scratch_),
-        binding_(std::exchange(other.binding_, std::nullopt)) {}
+  SlruFiles(SlruFiles&&) noexcept = default;
   ~SlruFiles();
 
   bool is_read_only() const noexcept { return directory_->is_read_only(); }

@@ -171,11 +171,8 @@ Status Binding::exclude_others(DataDirectory& directory, std::uint64_t number) n
 
 // After an error here the token is still valid, or else the cache is stale, which is safe.
 Binding::~Binding() {
-  if (directory_ == nullptr || is_inherited()) {
-    return;
-  }
   const SavedErrno saved;
-  if (!directory_->release()) {
+  if (directory_ == nullptr || !is_own() || !directory_->release()) {
     return;
   }
   const auto is_alone = [](const File& state) {

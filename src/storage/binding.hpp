@@ -66,8 +66,8 @@ class Binding {
   static void renew_for_caller(StateLock& state) noexcept;
 
   Binding(Binding&& other) noexcept
-      : tie_(other.tie_),
-        directory_(std::exchange(other.directory_, nullptr)),
+      : tie_(std::exchange(other.tie_, nullptr)),
+        directory_(other.directory_),
         number_(other.number_),
         outlives_boot_(other.outlives_boot_),
         origin_(other.origin_) {}
@@ -75,10 +75,11 @@ class Binding {
 
   // The same for all clients of the cache, and for those of no other.
   std::uint64_t number() const noexcept { return number_; }
-  bool is_inherited() const noexcept { return origin_.is_inherited(); }
+  // False once it has been moved from, and in a forked child. Then there is nothing to undo.
+  bool is_own() const noexcept { return tie_ != nullptr && !origin_.is_inherited(); }
   bool is_synced() const noexcept { return tie_->changes == CacheTie::kSynced; }
   // Whether the cache would be stale in another boot for want of a sync.
-  bool owes_sync() const noexcept { return outlives_boot_ && !is_synced() && !is_inherited(); }
+  bool owes_sync() const noexcept { return outlives_boot_ && is_own() && !is_synced(); }
 
   // Calls `Status work()`, which changes the files.
   template <class Work>

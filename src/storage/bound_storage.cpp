@@ -127,7 +127,7 @@ Status BoundStorage::grow_fork(const Tag& first, std::uint32_t count,
 }
 
 BoundStorage::~BoundStorage() {
-  if (must_unbind_ && !binding_.is_inherited()) {
+  if (must_unbind_ && binding_.is_own()) {
     const SavedErrno saved;  // An attach that fails later reports its own.
     extensions_.unbind_pool(extensions_.context, binding_.number());
   }

@@ -33,14 +33,7 @@ class BoundStorage {
   BUFMAP_API static Result<BoundStorage> bind(const Storage& storage, std::size_t page_size,
                                               CacheIdentity& identity, CacheTie& tie) noexcept;
 
-  BoundStorage(BoundStorage&& other) noexcept
-      : storage_(other.storage_),
-        extensions_(other.extensions_),
-        binding_(std::move(other.binding_)),
-        must_unbind_(std::exchange(other.must_unbind_, false)),
-        synced_files_(other.synced_files_),
-        is_read_only_(other.is_read_only_),
-        checks_growth_(other.checks_growth_) {}
+  BoundStorage(BoundStorage&&) noexcept = default;
   BUFMAP_API ~BoundStorage();
 
   Status read(const Tag& tag, void* page) const noexcept {
