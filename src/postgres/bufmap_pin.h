@@ -20,11 +20,14 @@
 #ifndef BUFMAP_PIN_H
 #define BUFMAP_PIN_H
 
+#include "bufmap_prefetch.h"
+
 /* NOLINTBEGIN(modernize-use-nullptr,modernize-use-using): this is C, which tests compile as C++ */
 
-/* This is in bufmap_table.c. The tests have their own. */
-#ifndef __cplusplus
-extern int BufTableLookupHint(const BufferTag* tag);
+#ifndef __cplusplus /* The tests have their own. */
+#include <signal.h>
+
+extern int BufTableLookupHint(const BufferTag* tag); /* This is in bufmap_table.c. */
 #endif
 
 /* This text in a server's binary shows that it has more than the table. */
@@ -90,28 +93,29 @@ static inline void BufmapUnpin(BufferDesc* desc) { UnpinBuffer(desc, true); }
 
 /* The pin */
 
-/* Starts loading the line pointers and special space of a pinned page. A search of an index page
- * would otherwise miss the cache on them one line at a time. We have no content lock, so the header
- * may say anything; it only chooses what to prefetch. */
-static inline void BufmapPrefetchLayout(const char* page) {
-  enum { CACHE_LINE = 64, MOST_BYTES = BLCKSZ / 4 };
-  const volatile PageHeaderData* header = (const volatile PageHeaderData*)page;
-  const int lower = header->pd_lower, special = header->pd_special;
-  const int end = lower < MOST_BYTES ? lower : MOST_BYTES;
+/* Adds a pin to `state` and counts a use, as PinBuffer does. With a strategy, the usage count rises
+ * no higher than 1. */
+static inline BufmapState BufmapWithPin(BufmapState state, BufferAccessStrategy strategy) {
+  const BufmapState usage_limit = strategy ? 1 : BM_MAX_USAGE_COUNT;
 
-  for (int offset = CACHE_LINE; offset < end; offset += CACHE_LINE) {
-    __builtin_prefetch(page + offset);
+  if (BUF_STATE_GET_USAGECOUNT(state) < usage_limit) {
+    state += BUF_USAGECOUNT_ONE;
   }
-  if (special < BLCKSZ) {
-    __builtin_prefetch(page + special);
-  }
+  return state + BUF_REFCOUNT_ONE;
 }
 
-/* Adds a shared pin and counts a use, as PinBuffer does, if the buffer is valid and seems to hold
- * `tag`. With a strategy, the usage count rises no higher than 1. Returns the new state, or 0. */
+/* Whether a buffer that this backend has pinned holds its page. */
+static inline bool BufmapIsValid(BufferDesc* desc) {
+  const bool valid = (BufmapReadState(desc) & BM_VALID) != 0;
+
+  /* Pairs with the release of the header lock that set BM_VALID, perhaps in another process. */
+  pg_read_barrier();
+  return valid;
+}
+
+/* Adds a shared pin if the buffer is valid and seems to hold `tag`. Returns the new state, or 0. */
 static inline BufmapState BufmapTryFirstPin(BufferDesc* desc, const BufferTag* tag,
                                             BufferAccessStrategy strategy) {
-  const BufmapState usage_limit = strategy ? 1 : BM_MAX_USAGE_COUNT;
   BufmapState state = BufmapReadState(desc);
   BufmapState pinned;
 
@@ -122,17 +126,28 @@ static inline BufmapState BufmapTryFirstPin(BufferDesc* desc, const BufferTag* t
     if (!(state & BM_VALID) || !BufmapHasTag(desc, tag)) {
       return 0;
     }
-    pinned = state + BUF_REFCOUNT_ONE;
-    if (BUF_STATE_GET_USAGECOUNT(state) < usage_limit) {
-      pinned += BUF_USAGECOUNT_ONE;
-    }
+    pinned = BufmapWithPin(state, strategy);
     /* A full barrier. It pairs with the release of the header lock that set BM_VALID. */
   } while (!BufmapSwapState(desc, &state, pinned));
   return pinned;
 }
 
-/* Returns the valid buffer that holds `tag`, pinned; or NULL, and then the caller takes the locked
- * path. The caller has enlarged its resource owner and, from 17 on, has reserved a private entry,
+/* UnpinBuffer wakes a waiter for the cleanup lock, but needs a private entry for the pin. On a
+ * standby, the SIGUSR1 handler of 15 and 16 cancels the query if it finds such an entry for the
+ * buffer that replay waits for. So the entry exists only while that signal is blocked. */
+static pg_noinline void BufmapDropStrayPin(BufferDesc* desc, Buffer buffer) {
+  sigset_t conflict, before;
+
+  sigemptyset(&conflict);
+  sigaddset(&conflict, SIGUSR1);
+  sigprocmask(SIG_BLOCK, &conflict, &before);
+  BufmapTrackFirstPin(buffer);
+  BufmapUnpin(desc); /* This restores the caller's reservations. */
+  sigprocmask(SIG_SETMASK, &before, NULL);
+}
+
+/* Returns the valid buffer that holds `tag`, pinned; or NULL, and then the caller makes an exact
+ * lookup. The caller has enlarged its resource owner and, from 17 on, has reserved a private entry,
  * as for PinBuffer. After NULL, both reservations still stand. */
 static inline BufferDesc* BufmapPinCachedPage(const BufferTag* tag, BufferAccessStrategy strategy) {
   const int hint = BufTableLookupHint(tag);
@@ -151,11 +166,9 @@ static inline BufferDesc* BufmapPinCachedPage(const BufferTag* tag, BufferAccess
   /* We leave the entry where it is, since a move would use the caller's reserved entry. */
   if (GetPrivateRefCountEntry(buffer, false)) {
     /* This backend has a pin already, so the tag cannot change. */
-    if (!BufmapHasTag(desc, tag) || !(BufmapReadState(desc) & BM_VALID)) {
+    if (!BufmapHasTag(desc, tag) || !BufmapIsValid(desc)) {
       return NULL;
     }
-    /* Pairs with the release of the header lock that set BM_VALID, perhaps in another process. */
-    pg_read_barrier();
     BufmapPinAgain(desc);
     return desc;
   }
@@ -167,16 +180,15 @@ static inline BufferDesc* BufmapPinCachedPage(const BufferTag* tag, BufferAccess
   if (state == 0) {
     return NULL;
   }
-  BufmapTrackFirstPin(buffer);
-
   if (unlikely(!BufmapHasTag(desc, tag))) {
-    /* This wakes a waiter for the cleanup lock, and restores the caller's reservations. */
-    BufmapUnpin(desc);
+    BufmapDropStrayPin(desc, buffer);
     return NULL;
   }
+  BufmapTrackFirstPin(buffer);
+
   /* Another pin's holder may be writing the page, and a prefetch would take its lines away. */
   if (BUF_STATE_GET_REFCOUNT(state) == 1) {
-    BufmapPrefetchLayout(page);
+    BufmapPrefetchContents(page);
   }
   return desc;
 }

@@ -1,7 +1,7 @@
 /* The buffer-table functions of PostgreSQL 15 to 19, on bufmap. See docs/postgres.md.
  *
- * The table needs no lock, so BufTableLookup may be called without one. Callers still take the
- * partition lock to keep an entry and its buffer's header in step.
+ * The table needs no lock. Its callers keep an entry and its buffer's tag in step, with a partition
+ * lock or as bufmap_miss.h describes.
  *
  * A process attaches on first use and detaches in an on_shmem_exit callback. Those run in reverse
  * order, and the one that gives up the PGPROC was registered first. So:

@@ -1,17 +1,30 @@
-// Compiles bufmap_pin.h once for each PostgreSQL version that it treats differently; 18 is as 17.
-// A test includes this inside the namespace of its stand-in for bufmgr.c.
+// Compiles the patch of bufmgr.c once for each PostgreSQL version that it treats differently; 18 is
+// as 17. A test includes this inside the namespace of its stand-in for bufmgr.c.
 #pragma once
 
-// The pin only prefetches from a page, so every buffer has this one. Its header is nonsense.
-struct PageHeaderData {
-  std::uint16_t pd_lower = UINT16_MAX, pd_special = UINT16_MAX;
-  char rest[BLCKSZ - 4] = {};
+#define pg_noinline inline
+
+struct ItemIdData {
+  unsigned lp_off : 15, lp_flags : 2, lp_len : 15;
 };
 
+struct PageHeaderData {
+  char before[12] = {};
+  std::uint16_t pd_lower = 0, pd_upper = 0, pd_special = 0;
+  char after[6] = {};
+};
+constexpr int SizeOfPageHeaderData = sizeof(PageHeaderData);
+
+// The pin only prefetches from a page, so every buffer has this one. Its header is nonsense.
 inline const void* BufferGetBlock(Buffer) {
-  static const PageHeaderData page;
+  alignas(8) static const struct {
+    PageHeaderData header{.pd_lower = UINT16_MAX, .pd_special = 1};
+    char rest[BLCKSZ - sizeof header] = {};
+  } page;
   return &page;
 }
+
+#include "postgres/bufmap_prefetch.h"
 
 namespace v15 {
 #define PG_VERSION_NUM 150000
@@ -19,32 +32,41 @@ inline uint32 WaitBufHdrUnlocked(BufferDesc* desc) {
   return static_cast<uint32>(wait_for_header(desc));
 }
 #include "postgres/bufmap_pin.h"
-#undef PG_VERSION_NUM
 #undef BUFMAP_PIN_H
+#undef PG_VERSION_NUM
 }  // namespace v15
 
 namespace v16 {
 #define PG_VERSION_NUM 160000
 using v15::WaitBufHdrUnlocked;
+inline uint32 LockBufHdr(BufferDesc* desc) { return static_cast<uint32>(take_header_lock(desc)); }
 #include "postgres/bufmap_pin.h"
-#undef PG_VERSION_NUM
 #undef BUFMAP_PIN_H
+#include "postgres/bufmap_miss.h"
+#undef BUFMAP_MISS_H
+#undef PG_VERSION_NUM
 }  // namespace v16
 
 namespace v17 {
 #define PG_VERSION_NUM 170000
 using v15::WaitBufHdrUnlocked;
+using v16::LockBufHdr;
 #include "postgres/bufmap_pin.h"
-#undef PG_VERSION_NUM
 #undef BUFMAP_PIN_H
+#include "postgres/bufmap_miss.h"
+#undef BUFMAP_MISS_H
+#undef PG_VERSION_NUM
 }  // namespace v17
 
 namespace v19 {
 #define PG_VERSION_NUM 190000
 inline uint64 WaitBufHdrUnlocked(BufferDesc* desc) { return wait_for_header(desc); }
+inline uint64 LockBufHdr(BufferDesc* desc) { return take_header_lock(desc); }
 #include "postgres/bufmap_pin.h"
-#undef PG_VERSION_NUM
 #undef BUFMAP_PIN_H
+#include "postgres/bufmap_miss.h"
+#undef BUFMAP_MISS_H
+#undef PG_VERSION_NUM
 }  // namespace v19
 
 inline BufferDesc* pin_in_version(int major, const BufferTag* tag, BufferAccessStrategy strategy) {
@@ -58,4 +80,30 @@ inline BufferDesc* pin_in_version(int major, const BufferTag* tag, BufferAccessS
     default:
       return v17::BufmapPinCachedPage(tag, strategy);
   }
+}
+
+inline int lookup_and_pin_in_version(int major, BufferTag* tag, BufferAccessStrategy strategy) {
+  switch (major) {
+    case 16:
+      return v16::BufmapLookupAndPin(tag, 0, strategy);
+    case 19:
+      return v19::BufmapLookupAndPin(tag, 0, strategy);
+    default:
+      return v17::BufmapLookupAndPin(tag, 0, strategy);
+  }
+}
+
+inline int insert_or_pin_in_version(int major, BufferTag* tag, int victim) {
+  switch (major) {
+    case 16:
+      return v16::BufmapInsertOrPin(tag, 0, victim, nullptr);
+    case 19:
+      return v19::BufmapInsertOrPin(tag, 0, victim, nullptr);
+    default:
+      return v17::BufmapInsertOrPin(tag, 0, victim, nullptr);
+  }
+}
+
+inline bool is_valid_in_version(int major, BufferDesc* desc) {
+  return major == 19 ? v19::BufmapIsValid(desc) : v17::BufmapIsValid(desc);
 }

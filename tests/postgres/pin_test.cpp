@@ -4,14 +4,6 @@
 namespace fake_bufmgr {
 namespace {
 
-#include "postgres/each_version.hpp"
-
-constexpr BufferTag kWanted = 1, kOther = 2, kCleared = -1;
-
-constexpr uint64 valid(uint64 pins, uint64 usage) {
-  return BM_VALID + pins * BUF_REFCOUNT_ONE + usage * BUF_USAGECOUNT_ONE;
-}
-
 class UnlockedPin : public testing::TestWithParam<int> {
  protected:
   void SetUp() override {
@@ -31,7 +23,7 @@ class UnlockedPin : public testing::TestWithParam<int> {
     EXPECT_EQ(world.pins_remembered, 1);
   }
 
-  // The locked path comes next, and must find things as if we had never been there.
+  // The exact lookup comes next, and must find things as if we had never been there.
   static void expect_refused(uint64 state, int stray_pins = 0) {
     EXPECT_EQ(pin(), nullptr);
     EXPECT_EQ(world.desc.state, state);
@@ -65,7 +57,7 @@ TEST_P(UnlockedPin, AStrategyRaisesUsageOnlyFromZero) {
   expect_pinned(valid(1, 1), "ring");
 }
 
-TEST_P(UnlockedPin, LeavesAMissToTheLockedPath) {
+TEST_P(UnlockedPin, LeavesAMissToTheExactLookup) {
   for (const int hint : {-1, -2}) {  // A process that has not attached yet gets an error.
     world.hint = hint;
     expect_refused(0);
@@ -114,6 +106,28 @@ TEST_P(UnlockedPin, DropsAStrayPin) {
   world.before_swap = [] { world.desc.tag = kOther; };  // Evicted, and filled to the same state.
   expect_refused(valid(0, 2), 1);
   EXPECT_FALSE(world.own_pins);
+}
+
+// The handler of 15 and 16 cancels a standby's query if it finds a private entry for the buffer.
+TEST_P(UnlockedPin, ARecoveryConflictDoesNotSeeAStrayPin) {
+  static volatile std::sig_atomic_t signals, conflicts;
+  signals = 0;
+  conflicts = 0;
+  const auto before = std::signal(SIGUSR1, [](int) {
+    signals = signals + 1;
+    conflicts = conflicts + (world.own_pins ? 1 : 0);
+  });
+  world.desc = {kWanted, valid(0, 1)};
+  world.before_swap = [] { world.desc.tag = kOther; };
+  world.after_new_entry = [] { ASSERT_EQ(std::raise(SIGUSR1), 0); };
+  expect_refused(valid(0, 2), 1);
+  EXPECT_EQ(signals, 1);
+  EXPECT_EQ(conflicts, 0);
+
+  world.desc = {kWanted, valid(0, 1)};
+  expect_pinned(valid(1, 2));
+  EXPECT_EQ(conflicts, 1) << "a true pin must still be seen";
+  EXPECT_NE(std::signal(SIGUSR1, before), SIG_ERR);
 }
 
 TEST_P(UnlockedPin, WaitsOutAHeaderLock) {

@@ -4,6 +4,7 @@ import ast
 import codecs
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 
 SCRIPT = Path(__file__).resolve().parents[2] / "src/postgres/patch.py"
 BUFFER = "src/backend/storage/buffer"
-BUFMGR, BUF_TABLE = f"{BUFFER}/bufmgr.c", f"{BUFFER}/buf_table.c"
+BUFMGR, BUF_TABLE, FREELIST = (f"{BUFFER}/{name}.c" for name in ("bufmgr", "buf_table", "freelist"))
 
 spec = importlib.util.spec_from_file_location("patch", SCRIPT)
 patch = importlib.util.module_from_spec(spec)
@@ -29,17 +30,36 @@ static BufferDesc *
 BufferAlloc(int page, int strategy,
             int *foundPtr)
 {
-\tint newTag;
+\tint newTag, id, valid;
+\tLWLock\t   *lock;\t/* a remark */
 
 \tInitBufferTag(&newTag,
 \t              page);
-\tputs("locked path /* }");
+\tputs("exact path /* }");
+\tlock = BufMappingPartitionLock(page);
+\tLWLockAcquire(lock, LW_SHARED);
+\tid = BufTableLookup(&newTag, page);
+\tid = BufTableInsert(&newTag, page, id);
+\tvalid = PinBuffer(id, strategy);
+\tLWLockRelease(lock);
 \treturn 0;
 }
+"""
+# The body of each other function that loses its partition lock. Another lock must stay.
+LOCKING = """\tint id = 0, valid, strategy;
+\tLWLock *partition_lock;
+\tpartition_lock = BufMappingPartitionLock(id);
+\tLWLockAcquire(partition_lock, LW_EXCLUSIVE);
+\tLWLockRelease(partition_lock);
+\tLWLockAcquire(content_lock, LW_EXCLUSIVE);
+"""
+EXTENDING = """\tid = BufTableInsert(0, 0, id);
+\tvalid = PinBuffer(id, strategy, false);
 """
 PRELUDE = """#include <stdio.h>
 typedef int BufferDesc;
 #define InitBufferTag(tag, page) (*(tag) = (page))
+#define LWLockAcquire(lock, mode) puts(#lock)
 """
 MAIN = """
 int
@@ -48,26 +68,51 @@ main(void)
 \tint found = 0;
 \tfor (int page = 0; page < 2; page++)
 \t\tprintf("%d\\n", BufferAlloc(page, 0, &found) != NULL && found);
+\tExtendBufferedRelShared();
+\tStrategyGetBuffer();
 }
 """
+SWEEP = """#include <stdio.h>
+static inline int
+ClockSweepTick(void)
+{
+\treturn not_compiled;
+}
+
+void
+StrategyGetBuffer(void)
+{
+\tint buf, trycounter;
+\tpg_atomic_fetch_add_u32(&StrategyControl->numBufferAllocs, 1);
+\ttrycounter = NBuffers;
+\tbuf = GetBufferDescriptor(ClockSweepTick());
+}
+"""
+MAKEFILE = "OBJS = buf_table.o bufmgr.o freelist.o\ninclude $(CURDIR)/common.mk\n"
 
 
 def definitions(names):
-    return "".join(f"\nvoid\n{name}(void)\n{{\n\t(void) 1; /* made up */\n}}\n" for name in names)
+    bodies = dict.fromkeys(patch.UNLOCKED_FUNCTIONS, LOCKING)
+    bodies["ExtendBufferedRelShared"] += EXTENDING
+    return "".join(f"\nvoid\n{name}(void)\n{{\n{bodies.get(name, '')}"
+                   "\t(void) 1; /* made up */\n}\n" for name in names)
 
 
 class Tree:
     def __init__(self, directory, major):
         self.root = directory / "tree"
         self.reviewed = directory / "reviewed.json"
-        others = [name for name in patch.reviewed_functions(major) if name != "BufferAlloc"]
+        others = patch.reviewed_functions(major, patch.BUFMGR)
+        others.remove("BufferAlloc")
         (self.root / BUFFER).mkdir(parents=True)
         self.write("configure.ac", f"AC_INIT([PostgreSQL], [{major}.99])\n")
         self.write(BUF_TABLE, definitions(sorted(patch.table_functions(major))))
         alloc = ALLOC.replace("InitBufferTag(&", "INIT_BUFFERTAG(") if major == 15 else ALLOC
         self.write(BUFMGR,
                    PRELUDE + definitions(others[:1]) + alloc + definitions(others[1:]) + MAIN)
-        for name in ("src/backend/Makefile", f"{BUFFER}/Makefile", f"{BUFFER}/meson.build"):
+        self.write(FREELIST, SWEEP + definitions(["StrategySyncStart"]))
+        self.write(f"{BUFFER}/Makefile", MAKEFILE)
+        for name in ("src/backend/Makefile", f"{BUFFER}/meson.build"):
             self.write(name, "# made up\n")
         self.reviewed.write_text(self.run("--checksums").stdout)
 
@@ -114,8 +159,9 @@ def test_only_adds_lines_and_reverts_exactly(tmp_path, major):
         if content:
             remaining = iter(after[name].splitlines())
             assert all(line in remaining for line in content.splitlines()), name
-    assert after[f"{BUFFER}/bufmap_table.c"] == (SCRIPT.parent / "bufmap_table.c").read_bytes()
-    assert after[f"{BUFFER}/bufmap_pin.h"] == (SCRIPT.parent / "bufmap_pin.h").read_bytes()
+    for source in SCRIPT.parent.glob("bufmap_*"):
+        assert after[f"{BUFFER}/{source.name}"] == source.read_bytes()
+    assert (b"BufmapInsertOrPin" in after[BUFMGR]) == (major >= 16)
     assert after[BUFMGR].count(b"BufmapPinCachedPage") == 1
     assert b"--libs bufmap" in after["src/backend/Makefile"]
 
@@ -123,14 +169,31 @@ def test_only_adds_lines_and_reverts_exactly(tmp_path, major):
     assert tree.contents() == before
 
 
-def test_the_patched_code_takes_the_hit_path_and_our_table(tree, tmp_path):
+def test_the_patched_code_takes_our_paths_and_no_partition_lock(tree, tmp_path):
     tree.apply()
     tree.write(f"{BUFFER}/bufmap_pin.h", "static BufferDesc only;\n"
                "#define BufmapPinCachedPage(tag, strategy) (*(tag) == 1 ? &only : NULL)\n")
+    for header, calls in {"miss": "LookupAndPin InsertOrPin IsValid",
+                          "clock": "CountAllocation SweepLimit SweepTick"}.items():
+        tree.write(f"{BUFFER}/bufmap_{header}.h", "#define GetBufferDescriptor\n" + "".join(
+            f'#define Bufmap{call}(...) puts("{call}")\n' for call in calls.split()))
     tree.write(f"{BUFFER}/bufmap_table.c", "int BufTableLookup;\n")  # Clashes unless theirs is off.
-    subprocess.run(["cc", "-o", tmp_path / "server", tree.root / BUFMGR, tree.root / BUF_TABLE],
-                   check=True)
-    assert subprocess.check_output([tmp_path / "server"], text=True) == "locked path /* }\n0\n1\n"
+    subprocess.run(["cc", "-o", tmp_path / "server", *(tree.root / BUFFER).glob("*.c")], check=True)
+    assert subprocess.check_output([tmp_path / "server"], text=True).splitlines() == [
+        "exact path /* }", "LookupAndPin", "InsertOrPin", "IsValid", "0", "1",
+        "content_lock", "InsertOrPin", "IsValid", "CountAllocation", "SweepLimit", "SweepTick"]
+
+
+def test_only_our_own_file_gets_our_flags(tree, tmp_path):
+    tree.apply()
+    tree.write(f"{BUFFER}/common.mk", "all: $(OBJS)\n")
+    (tmp_path / "bufmap.pc").write_text("Name: n\nDescription: d\nVersion: 1\nCflags: -DOURS\n")
+    commands = subprocess.check_output(
+        ["make", "-sn", "all"], cwd=tree.root / BUFFER, text=True,
+        env={**os.environ, "PKG_CONFIG_PATH": str(tmp_path)}).splitlines()
+    assert {line.split()[-1]: "-DOURS" in line for line in commands} == {
+        "buf_table.c": False, "bufmgr.c": False, "freelist.c": False, "bufmap_table.c": True}
+    assert "backend_build_deps" not in patch.read(tree.root / BUFFER / "meson.build")
 
 
 def test_comments_and_spacing_do_not_matter(tree):
@@ -150,6 +213,10 @@ def test_a_dry_run_changes_nothing(tree):
     ("configure.ac", "PostgreSQL", "Other", "names no PostgreSQL version"),
     (BUFMGR, "(void) 1", "(void) 2", "unreviewed code in InvalidateBuffer."),
     (BUFMGR, "\nPinBuffer(", "\nGripBuffer(", "does not define PinBuffer"),
+    (FREELIST, "not_compiled", "changed", "unreviewed code in ClockSweepTick."),
+    (BUFMGR, "int found = 0;", "BufMappingPartitionLock(0);", "changes mappings in main"),
+    (BUFMGR, "int found = 0;", "BufTableLookup(0, 0);", "changes mappings in main"),
+    (f"{BUFFER}/Makefile", "common.mk", "other.mk", "does not include common.mk"),
     (BUFMGR, "int found = 0;", "ClearBufferTag(0);", "changes mappings in main"),
     (BUFMGR, "int found = 0;", "CLEAR_BUFFERTAG(0);", "changes mappings in main"),
     (BUFMGR, "int found = 0;", "buf->tag = tag;", "changes mappings in main"),
@@ -163,16 +230,24 @@ def test_refuses_a_tree_that_does_not_fit(tree, name, old, new, cause):
     tree.expect_refusal(cause)
 
 
-@pytest.mark.parametrize("name", ["configure.ac", BUFMGR, BUF_TABLE, f"{BUFFER}/meson.build"])
+@pytest.mark.parametrize("name", ["configure.ac", BUFMGR, BUF_TABLE, FREELIST,
+                                  f"{BUFFER}/meson.build"])
 def test_names_a_missing_file(tree, name):
     (tree.root / name).unlink()
     tree.expect_refusal(name)
 
 
-def test_refuses_reviewed_code_that_has_no_place_for_the_hit_path(tree):
-    tree.edit(BUFMGR, "&newTag,\n", "&otherTag,\n")
+@pytest.mark.parametrize("name, old, new, cause", [
+    (BUFMGR, "&newTag,\n", "&otherTag,\n", "no single place"),
+    (BUFMGR, "\tLWLockRelease(lock);", "\tif (id)\n\t\tLWLockRelease(lock);", "plain statement"),
+    (BUFMGR, "valid = PinBuffer(id, strategy);", "", "BufferAlloc does not have"),
+    (BUFMGR, "\tlock = BufMappingPartitionLock(page);", "", "takes no partition lock"),
+    (FREELIST, "trycounter = NBuffers;", "", "StrategyGetBuffer does not have"),
+])
+def test_refuses_reviewed_code_that_has_no_place_for_an_edit(tree, name, old, new, cause):
+    tree.edit(name, old, new)
     tree.reviewed.write_text(tree.run("--checksums").stdout)
-    tree.expect_refusal("no single place")
+    tree.expect_refusal(cause)
 
 
 def test_the_shipped_checksums_refuse_made_up_code(tree):
@@ -192,20 +267,16 @@ def test_reads_checksums_that_another_editor_saved(tree, mark, encoding):
     tree.apply()
 
 
-def test_checksums_that_the_first_release_printed_are_enough(tree):
-    review, = patch.load_reviews(tree.reviewed, 17)
-    names = ("BufferAlloc", "InvalidateBuffer", "InvalidateVictimBuffer", "PinBuffer",
-             "UnpinBufferNoOwner", "ForgetPrivateRefCountEntry", "WaitBufHdrUnlocked")
-    tree.reviewed.write_text(json.dumps(
-        {"format": 1, "reviewed": {"PostgreSQL 17": {name: review[name] for name in names}}}))
-    tree.apply()
-    tree.edit(BUFMGR, "(void) 1", "(void) 2")
-    tree.expect_refusal("unreviewed code in InvalidateBuffer")
+def test_a_review_that_lacks_a_function_is_refused_by_name(tree):
+    document = json.loads(tree.reviewed.read_text())
+    del document["reviewed"]["PostgreSQL 17"]["LockBufHdr"]
+    tree.reviewed.write_text(json.dumps(document))
+    tree.expect_refusal(f"{tree.reviewed} does not vouch for LockBufHdr.")
 
 
-def test_checksums_that_the_second_release_printed_are_enough(tree):
+def test_a_review_that_the_second_release_printed_is_read_and_found_short(tree):
     tree.reviewed = Path(__file__).parents[1] / "formats/0.2.0/reviewed.json"
-    tree.apply()
+    tree.expect_refusal("0.2.0/reviewed.json does not vouch for GetVictimBuffer, LockBufHdr,")
 
 
 def test_a_review_of_another_major_version_does_not_count(tree):
@@ -216,7 +287,7 @@ def test_a_review_of_another_major_version_does_not_count(tree):
 @pytest.mark.parametrize("major", patch.MAJORS)
 def test_ships_a_whole_review_of_each_version(major):
     reviews = patch.load_reviews(patch.SHIPPED_REVIEWS, major)
-    assert reviews and all(list(review) == patch.reviewed_functions(major) for review in reviews)
+    assert [list(review) for review in reviews] == [patch.all_reviewed_functions(major)]
 
 
 @pytest.mark.parametrize("old, new", [("(void) 1", "(void) 2"), ("\nPinBuffer(", "\nGripBuffer(")])
@@ -226,7 +297,7 @@ def test_offers_the_table_alone_for_unreviewed_code(tree, old, new):
     tree.expect_refusal("add --table-only")
     assert tree.run("--table-only").returncode == 0
     after = tree.contents()
-    assert after[BUFMGR] == before[BUFMGR]
+    assert (after[BUFMGR], after[FREELIST]) == (before[BUFMGR], before[FREELIST])
     assert after.keys() - before.keys() == {f"{BUFFER}/bufmap_table.c"}
 
 
@@ -241,7 +312,8 @@ def test_replaces_an_older_patch(tree):
     assert tree.contents() == patched
 
     # Make knows nothing of the included files, so those that include them must look new.
-    assert all(name in tree.run("--reviewed", tree.reviewed).stdout for name in (BUFMGR, BUF_TABLE))
+    changed = tree.run("--reviewed", tree.reviewed).stdout
+    assert BUFMGR in changed and FREELIST in changed
 
     assert tree.run("--table-only").returncode == 0
     assert tree.contents()[BUFMGR] == stock[BUFMGR]
