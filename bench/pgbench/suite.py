@@ -1,117 +1,89 @@
 #!/usr/bin/python3
 """Compares PostgreSQL installations in interleaved pgbench sweeps, each on a throwaway cluster.
 
-All clusters run throughout, so there must be memory for the shared buffers of each.
+A second copy of the baseline shows what a ratio is when nothing differs. The servers restart in
+every order, and all run at once, so there must be memory for the shared buffers of each.
 """
 
 import argparse
 import re
-import subprocess
+import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Mapping, Optional, Sequence
 
 from bufmap_bench import BenchError
-from bufmap_bench.suite import Experiment, Point, Round, Suite, run_suite, whole_number
+from bufmap_bench.suite import Point, Round, Suite, run_suite, whole_number
+from bufmap_postgres import workloads
 from bufmap_postgres.cluster import Cluster, find_programs
 from bufmap_postgres.counters import spread
-from bufmap_postgres.turns import Turn, take_turns
+from bufmap_postgres.restarts import describe_ratio, every_order
+from bufmap_postgres.turns import take_turns
+from bufmap_postgres.workloads import ACCOUNTS_PER_SCALE, WORKLOADS, Workload
 
-ROLES = {"baseline": "baseline", "candidate": "ours", "control": "reference"}
-ROUNDS, SECONDS, LARGEST_BATCH = 41, 0.1, 100
-PROBES = 2000
-ACCOUNTS_PER_SCALE = 100_000
-JOIN = f"""SELECT count(abalance) AS found FROM generate_series(1, {PROBES}) AS probe
-JOIN pgbench_accounts ON aid = 1 + (hashint8(probe + :seed) & 2147483647) % :accounts"""
-# pgbench has no assertion, but stops at a division by zero.
-JOIN_SCRIPT = f"""\\set seed random(1, 1000000000)
-{JOIN} \\gset
-\\set all_found 1 / (:found / {PROBES})
-"""
+BASELINE, TWIN = "baseline", "baseline again"
+ROLES = {BASELINE: "baseline", "candidate": "ours", TWIN: "reference", "control": "reference"}
 
-# Nothing runs but the queries, and the join is a nested loop over the index.
-SETTINGS = {"autovacuum": "off", "jit": "off", "max_parallel_workers_per_gather": 0,
-            "enable_hashjoin": "off", "enable_mergejoin": "off", "enable_memoize": "off",
-            "wal_level": "minimal", "max_wal_senders": 0, "max_wal_size": "8GB",
-            "checkpoint_timeout": "1d"}
-# Unlike a sequential scan, which keeps to a ring of buffers, this fills the cache.
-WARM_UP = """SET enable_seqscan = off; SET enable_bitmapscan = off;
-SELECT count(filler) FROM pgbench_accounts WHERE aid > 0"""
-# A new backend maps shared memory by page faults, 64 kB at a time. This probes the accounts at an
-# even stride, once for every four buffers that they can fill.
-WARM_BACKEND = """SELECT count(abalance) FROM generate_series(1, :accounts, greatest(
-  200, 4 * :accounts / (SELECT setting::int FROM pg_settings WHERE name = 'shared_buffers'))) probe
-JOIN pgbench_accounts ON aid = probe"""
-
-
-@dataclass(frozen=True)
-class Workload:
-    experiment: Experiment
-    builtin: str = ""  # The name of pgbench's own script, or else the join.
-
-    def script(self, pgbench: Path) -> str:
-        if not self.builtin:
-            return JOIN_SCRIPT
-        shown = subprocess.run([pgbench, f"--show-script={self.builtin}"], text=True,
-                               stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        if shown.returncode != 0:
-            raise BenchError(f"{pgbench} failed: {shown.stdout}")
-        return shown.stdout.split("\n", 1)[1]  # The first line is a title.
-
-
-timed = partial(Experiment, unit="tps", seconds=SECONDS, rounds=ROUNDS)
-WORKLOADS = {
-    "select": Workload(timed("select only", "pgbench -S with prepared statements.",
-                             published=["buffer_table_8gb", "buffer_table_16gb"]), "select-only"),
-    "join": Workload(
-        timed("index-probe join", f"A nested loop of {PROBES:,} random index probes.")),
-    # This comes last, since it changes the data.
-    "tpcb": Workload(timed("TPC-B-like", "pgbench's default script, with prepared statements and "
-                           "without fsync."), "tpcb-like"),
-}
-
-
-def load_data(cluster: Cluster, pgbench: Path, scale: int) -> None:
-    cluster.run(pgbench, "--initialize", "--quiet", f"--scale={scale}")
-    cluster.sql(f"CHECKPOINT; {WARM_UP}")
-    plan = cluster.sql(f"\\set seed 1\n\\set accounts {scale * ACCOUNTS_PER_SCALE}\nEXPLAIN {JOIN}")
-    if "Index Scan" not in plan:
-        raise BenchError(f"the join does not probe the index:\n{plan}")
+Result = tuple[float, dict[str, float]]  # A round's rate and counters.
 
 
 @dataclass
 class Match:
-    """One workload at one client count. Rounds are played in batches, each on new backends, because
-    their rates are known only when pgbench has exited."""
+    """One workload at one client count. Its rounds are shared out among the restarts."""
 
-    clusters: dict[str, Cluster]
-    pgbench: Path
-    scale: int
     workload: Workload
-    batch: int
-    turns: dict[str, list[Turn]] = field(default_factory=dict)
+    clients: int
+    results: dict[str, list[list[Result]]] = field(default_factory=dict)  # By server and restart.
+    failure: Optional[BenchError] = None
+
+    def play(self, clusters: Mapping[str, Cluster], pgbench: Path, scale: int, restart: int,
+             rounds: int, seconds: float) -> None:
+        if self.failure:
+            return
+        try:
+            played = take_turns(
+                clusters, pgbench, self.workload.script(pgbench), self.workload.warm_up,
+                self.clients, rounds, seconds, *self.workload.options, f"--define=scale={scale}",
+                f"--define=accounts={scale * ACCOUNTS_PER_SCALE}", f"--random-seed={restart}")
+            if not all(any(turn.counts) for turns in played.values() for turn in turns):
+                raise BenchError("no transaction began inside a window; raise --seconds")
+        except BenchError as error:
+            self.failure = error
+            return
+        for name, turns in played.items():
+            self.results.setdefault(name, []).append([
+                (sum(turn.client_rates), spread(turn.client_rates, turn.latencies_ns))
+                for turn in turns])
 
     def report(self, contender: str, window: Round) -> None:
-        if window.number >= len(self.turns.get(contender, [])):
-            self._play_batch(window)
-        turn = self.turns[contender][window.number]
-        window.rate = sum(turn.client_rates)
-        if window.rate == 0:
-            raise BenchError("no transaction began inside the window; raise --seconds")
-        window.counters = spread(turn.client_rates, turn.latencies_ns)
-        turn.latencies_ns.clear()
+        if self.failure:
+            raise self.failure
+        rounds = [result for restart in self.results[contender] for result in restart]
+        window.rate, window.counters = rounds[window.number]
 
-    def _play_batch(self, window: Round) -> None:
-        played = take_turns(
-            self.clusters, self.pgbench, self.workload.script(self.pgbench), WARM_BACKEND,
-            window.clients, self.batch, window.seconds, "--protocol=prepared",
-            f"--define=scale={self.scale}", f"--define=accounts={self.scale * ACCOUNTS_PER_SCALE}",
-            f"--random-seed={window.number}")
-        for name, turns in played.items():
-            self.turns.setdefault(name, []).extend(turns)
+    def ratios(self, contender: str) -> list[float]:
+        """For each restart, the median of its rounds' ratios to the baseline."""
+        return [statistics.median(rate / base for (rate, _), (base, _) in zip(own, baseline))
+                for own, baseline in zip(self.results[contender], self.results[BASELINE])]
+
+    def summary(self) -> str:
+        return f"{self.workload.experiment.name}, clients {self.clients}: " + "; ".join(
+            f"{name} {describe_ratio(self.ratios(name))}" for name in ROLES
+            if name in self.results and name != BASELINE)
+
+
+def restart_in_order(clusters: Mapping[str, Cluster], scale: int,
+                     chosen: Sequence[Workload]) -> None:
+    """Memory is placed when it is first touched, so each server fills its cache in its turn."""
+    for cluster in clusters.values():
+        cluster.stop()
+    for cluster in clusters.values():
+        cluster.start()
+        workloads.fill_cache(cluster, scale, chosen)
 
 
 def setting(text: str) -> tuple[str, str]:
@@ -126,25 +98,46 @@ def parse_options(suite: Suite) -> argparse.Namespace:
         help="the prefix or bin directory of one server; its pgbench drives them all")
     add("--candidate", type=Path, required=True, metavar="DIR", help="that of the other")
     add("--control", type=Path, metavar="DIR",
-        help="that of a third, such as a server with only a part of the candidate's change")
+        help="that of one more, such as a server with only a part of the candidate's change")
     add("--workload", choices=WORKLOADS, action="append", help="run only this one; may be repeated")
+    add("--restarts", type=whole_number(1, 1000), metavar="N",
+        help="how many restarts share the rounds (default: one for each order of the servers)")
     add("--scale", type=whole_number(1, 20000), default=50, metavar="N",
-        help="pgbench's scale factor, about 15 MB each (default: %(default)s)")
+        help="pgbench's scale factor, about 22 MB each (default: %(default)s)")
     add("--set", type=setting, action="append", default=[], metavar="NAME=VALUE",
         help="a setting for every server (default: shared_buffers=2GB)")
-    return suite.parse()
+    options = suite.parse()
+    options.rounds = options.rounds or (3 if options.quick else workloads.ROUNDS)
+    options.seconds = options.seconds or workloads.SECONDS / (2 if options.quick else 1)
+    if (options.restarts or 0) > options.rounds:
+        suite.parser.error(f"--restarts: {options.rounds} rounds are too few; raise --rounds")
+    return options
+
+
+def create_clusters(suite: Suite, options: argparse.Namespace) -> dict[str, Cluster]:
+    settings = {**workloads.SETTINGS, "shared_buffers": "2GB",
+                "max_connections": 2 * max(suite.clients()) + 10, **dict(options.set)}
+    installations = {BASELINE: options.baseline, "candidate": options.candidate,
+                     TWIN: options.baseline, "control": options.control}
+    known = [name for name in installations if installations[name]]
+    for name in set(options.contenders or []) - set(known):
+        suite.parser.error(f"--contenders: '{name}' is not one of: {', '.join(known)}")
+    clusters = {name: Cluster(installations[name], settings) for name in known
+                if name in (options.contenders or known)}
+    suite.note(f"scale {options.scale}, shared_buffers {settings['shared_buffers']}")
+    return clusters
 
 
 def main(suite: Suite) -> None:
     options = parse_options(suite)
-    connections = max(suite.clients()) + 10
-    settings = {**SETTINGS, "shared_buffers": "2GB", "max_connections": connections,
-                **dict(options.set)}
-    clusters = {name: Cluster(getattr(options, name), settings) for name in ROLES
-                if getattr(options, name)}
+    clusters = create_clusters(suite, options)
     pgbench = find_programs(options.baseline) / "pgbench"
     if not pgbench.is_file():
         raise BenchError(f"{pgbench} does not exist")
+    chosen = [WORKLOADS[key] for key in WORKLOADS if key in (options.workload or WORKLOADS)]
+    matches = [Match(workload, clients) for workload in chosen for clients in suite.clients()]
+    orders = every_order(list(clusters))
+    restarts = options.restarts or min(len(orders), options.rounds)
 
     with ExitStack() as running:
         for name, cluster in clusters.items():
@@ -153,20 +146,26 @@ def main(suite: Suite) -> None:
                                 "WHERE name = 'bufmap buffer table'") or "its own buffer table"
             suite.note(f"{name}: {cluster.sql('SELECT version()')}, with {table}")
         with ThreadPoolExecutor() as threads:
-            list(threads.map(partial(load_data, pgbench=pgbench, scale=options.scale),
-                             clusters.values()))
-        suite.note(f"scale {options.scale}, shared_buffers {settings['shared_buffers']}")
+            list(threads.map(partial(workloads.load_data, pgbench=pgbench, scale=options.scale,
+                                     workloads=chosen), clusters.values()))
+        for restart in range(restarts):
+            ordered = {name: clusters[name] for name in orders[restart % len(orders)]}
+            print(f"restart {restart + 1} of {restarts}: {', '.join(ordered)}", file=sys.stderr)
+            restart_in_order(ordered, options.scale, chosen)
+            rounds = len(range(restart, options.rounds, restarts))
+            for match in matches:
+                match.play(ordered, pgbench, options.scale, restart, rounds, options.seconds)
 
-        playing = {name: clusters[name] for name in clusters
-                   if name in (options.contenders or clusters)}
-        batch = min(options.rounds or (3 if options.quick else ROUNDS), LARGEST_BATCH)
-        for key, workload in WORKLOADS.items():
-            for clients in suite.clients() if key in (options.workload or WORKLOADS) else []:
-                match = Match(playing, pgbench, options.scale, workload, batch)
-                for name in clusters:
-                    suite.add(workload.experiment,
-                              Point(name, partial(match.report, name), ROLES[name], clients))
-        suite.run()
+    compares = BASELINE in clusters and len(clusters) > 1
+    if compares:
+        suite.note(f"rates over the baseline's, with 95% intervals over {restarts} restarts:")
+    for match in matches:
+        if compares and not match.failure:
+            suite.note(match.summary())
+        for name in clusters:
+            suite.add(match.workload.experiment,
+                      Point(name, partial(match.report, name), ROLES[name], match.clients))
+    suite.run()
 
 
 if __name__ == "__main__":

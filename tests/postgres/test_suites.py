@@ -1,7 +1,9 @@
 """The two benchmark suites, in their smallest form. Speed is not judged here."""
 
+import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from bufmap_postgres.restarts import describe_ratio, every_order
 from bufmap_postgres.turns import Turn, add_log
 
 
@@ -53,11 +56,32 @@ def test_times_both_tables_and_both_locks(launch, tmp_path):
 def test_sweeps_two_installations(launch, installation, tmp_path):
     process = launch("pgbench", "--baseline", installation, "--candidate", installation.parent,
                      "--scale=1", "--set=shared_buffers=32MB", "--clients=3", "--rounds=1",
-                     "--seconds=0.5")
+                     "--seconds=0.5", "--contenders=baseline,candidate")
     rounds = rounds_of(process, tmp_path / "pgbench.jsonl")
     assert [(record["experiment"], record["role"]) for record in rounds] == [
-        (name, role) for name in ("select only", "index-probe join", "TPC-B-like")
-        for role in ("baseline", "ours")]
+        (name, role) for name in (
+            "select only", "index-probe join", "index range scan", "bitmap scan", "sequential scan",
+            "connecting", "COPY", "DDL", "TPC-B-like") for role in ("baseline", "ours")]
+
+
+def test_shares_the_rounds_among_restarts_beside_a_second_baseline(launch, installation, tmp_path):
+    process = launch("pgbench", "--baseline", installation, "--candidate", installation,
+                     "--scale=1", "--set=shared_buffers=32MB", "--clients=3", "--rounds=3",
+                     "--restarts=2", "--workload=select")
+    assert len(rounds_of(process, tmp_path / "pgbench.jsonl")) == 9
+    assert re.search(r"select only, clients 3: candidate \S+ \(\S+ to \S+\); baseline again \S+ \(",
+                     (tmp_path / "pgbench.jsonl").read_text())
+
+
+def test_restarts_take_every_order_and_give_each_server_each_place():
+    orders = every_order("abc")
+    assert sorted(map(tuple, orders)) == list(itertools.permutations("abc"))
+    assert all(sorted(place) == list("abc") for place in zip(*orders[:3]))
+
+
+def test_the_interval_is_over_restarts():
+    assert describe_ratio([1.1, 1 / 1.1] * 3) == "1.000 (0.896 to 1.116)"
+    assert describe_ratio([2]) == "2.000 (one restart gives no interval)"
 
 
 def test_a_transaction_counts_in_the_turn_in_which_it_began():
@@ -83,6 +107,8 @@ def test_an_interrupted_suite_removes_its_cluster(launch, scratch):
 
 @pytest.mark.parametrize("option, cause", [
     ("--candidate=/nonexistent", "neither /nonexistent nor its bin"),
+    ("--restarts=100", "48 rounds are too few"),
+    ("--contenders=control", "'control' is not one of"),
     ("--set=shared_buffers", "is not NAME=VALUE"),
     ("--set=shared_buffers=many", 'invalid value for parameter "shared_buffers"'),
 ])

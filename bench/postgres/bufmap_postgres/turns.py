@@ -67,14 +67,17 @@ def _wait_until_asleep(pids: Iterable[int]) -> None:
 class _Player:
     """A pgbench that is stopped, except in its turns."""
 
-    def __init__(self, cluster: Cluster, pgbench: Background, clients: int) -> None:
+    def __init__(self, cluster: Cluster, pgbench: Background, clients: int,
+                 reconnects: bool) -> None:
         self._cluster, self._pgbench, self._clients = cluster, pgbench, clients
         self._turns: list[Turn] = []
         self._backends: list[int] = []
-        while len(self._backends) < clients:
+        log = cluster.directory / f"{LOG_PREFIX}.{pgbench.process.pid}"
+        while not (log.exists() if reconnects else len(self._backends) >= clients):
             time.sleep(0.05)
             self._expect_running()
-            self._backends = [int(pid) for pid in cluster.sql(WARM_BACKENDS).split()]
+            if not reconnects:
+                self._backends = [int(pid) for pid in cluster.sql(WARM_BACKENDS).split()]
         self._pause()
 
     def take_turn(self, seconds: float) -> None:
@@ -109,17 +112,19 @@ class _Player:
 
 def take_turns(clusters: Mapping[str, Cluster], pgbench: Path, script: str, warm_up: str,
                clients: int, rounds: int, seconds: float, *options: str) -> dict[str, list[Turn]]:
-    """Returns each cluster's turns, one for each round."""
+    """Returns each cluster's turns, one for each round. With --connect, no backend is warmed."""
+    reconnects = "--connect" in options
+    prelude = "" if reconnects else PRELUDE.format(warm_up=warm_up, name=WARM_NAME)
     with ExitStack() as running:
         players = {}
         for name, cluster in clusters.items():
             while cluster.sql(WARM_BACKENDS):  # Those of the last call may still be exiting.
                 time.sleep(0.05)
-            cluster.write("script.sql", PRELUDE.format(warm_up=warm_up, name=WARM_NAME) + script)
+            cluster.write("script.sql", prelude + script)
             players[name] = _Player(cluster, running.enter_context(cluster.spawn(
                 pgbench, "--file=script.sql", "--define=cold=1", "--no-vacuum", "--time=100000000",
                 f"--client={clients}", f"--jobs={min(clients, len(os.sched_getaffinity(0)))}",
-                "--log", f"--log-prefix={LOG_PREFIX}", *options)), clients)
+                "--log", f"--log-prefix={LOG_PREFIX}", *options)), clients, reconnects)
         order = list(players.values())
         for number in range(rounds):
             for player in order if number % 2 == 0 else reversed(order):
