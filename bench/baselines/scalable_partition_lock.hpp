@@ -9,7 +9,6 @@
 
 namespace bufmap::bench {
 
-// A thread holds at most one of these shared at a time.
 class ScalablePartitionLock {
  public:
   static constexpr unsigned kMaxClients = 256;
@@ -24,15 +23,14 @@ class ScalablePartitionLock {
 
   void lock_shared() noexcept {
     lock_.cover(client_ + 1);
-    grip_ = lock_.lock_shared(lines_[client_], detail::kNever);
+    lock_.lock_shared(lines_[client_], detail::kNever);
   }
-  void unlock_shared() noexcept { lock_.unlock_shared(lines_[client_], grip_); }
+  void unlock_shared() noexcept { lock_.unlock_shared(lines_[client_]); }
   void lock() noexcept { lock_.lock(detail::kNever); }
   void unlock() noexcept { lock_.unlock(); }
 
  private:
   static inline constinit thread_local std::uint32_t client_ = 0;
-  static inline constinit thread_local detail::HoldKind grip_ = detail::HoldKind::none;
 
   detail::BiasedLock lock_;
   // A spare line makes the number of lines odd, which spreads the locks over the cache's sets.

@@ -76,28 +76,17 @@ class BUFMAP_ANALYSIS(capability("mutex")) ScalableLWLock::Client {
     take(LockMode::shared, detail::kNever);
   }
   BUFMAP_INLINE void unlock_shared() noexcept BUFMAP_RELEASES_SHARED() {
-    const HoldKind hold = end_hold(LockMode::shared);
-    state_.lock->unlock_shared(*state_.line, hold);
+    give_up(LockMode::shared);
   }
 
   /// After a spell without writers, it reads every client's line.
   BUFMAP_INLINE void lock() noexcept BUFMAP_ACQUIRES() {
     take(LockMode::exclusive, detail::kNever);
   }
-  BUFMAP_INLINE void unlock() noexcept BUFMAP_RELEASES() {
-    if (end_hold(LockMode::exclusive) != HoldKind::none) [[likely]] {
-      state_.lock->unlock();
-    }
-  }
+  BUFMAP_INLINE void unlock() noexcept BUFMAP_RELEASES() { give_up(LockMode::exclusive); }
 
   /// Turns an exclusive hold into a shared one, with no writer in between.
-  void downgrade() noexcept BUFMAP_DOWNGRADES {
-    if (end_hold(LockMode::exclusive) != HoldKind::none) [[likely]] {
-      state_.lock->downgrade(*state_.line);
-    }
-    state_.hold = HoldKind::counted;
-    detail::after_taking(state_.lock, LockMode::shared);
-  }
+  BUFMAP_API void downgrade() noexcept BUFMAP_DOWNGRADES;
 
   /// The try and timed forms are those of LWLock.
   [[nodiscard]] bool try_lock_shared() noexcept BUFMAP_TRIES_SHARED {
@@ -125,55 +114,64 @@ class BUFMAP_ANALYSIS(capability("mutex")) ScalableLWLock::Client {
   }
 
   /// How this client holds the lock: PostgreSQL's LWLockHeldByMe.
-  LockMode mode() const noexcept {
-    return state_.hold == HoldKind::none        ? LockMode::none
-           : state_.hold == HoldKind::exclusive ? LockMode::exclusive
-                                                : LockMode::shared;
-  }
+  LockMode mode() const noexcept { return static_cast<LockMode>(state_.key & kModeBits); }
 
   /// Releases whatever hold there is, for error recovery.
   BUFMAP_API void release() noexcept;
 
  private:
   friend class ScalableLWLock;
-  using HoldKind = detail::HoldKind;
+
+  static constexpr std::uint64_t kModeBits = 3;
+  static constexpr std::uint64_t kWatched = 4;  // By ThreadSanitizer or the debug checks.
+  static_assert((kModeBits | kWatched) < detail::ProcessState::kGenerationStep);
 
   struct State {
     detail::BiasedLock* lock = nullptr;  // Null once moved from.
     detail::ReaderLine* line = nullptr;
-    HoldKind hold = HoldKind::none;
+    // The sum of the attacher's generation, the mode and any kWatched. One comparison thus rules
+    // out misuse, a fork and a watcher, which are all left to the slow ways.
+    std::uint64_t key = 0;
   };
 
   Client(const State& state, detail::ClientSlot slot) noexcept
       : state_(state), slot_(std::move(slot)) {}
 
+  static std::uint64_t bits_of(LockMode mode) noexcept { return static_cast<std::uint64_t>(mode); }
+
   BUFMAP_INLINE bool take(LockMode wanted, detail::Instant deadline) noexcept {
-    if (state_.hold != HoldKind::none || slot_.is_inherited()) [[unlikely]] {
-      refuse_to_take();
+    const std::uint64_t generation = slot_.origin().present_generation();
+    if (state_.key != generation) [[unlikely]] {
+      return take_slowly(wanted, deadline);
     }
-    if (deadline == detail::kNever) {
-      detail::before_waiting(state_.lock);
+    if (!enter(wanted, deadline)) {
+      return false;
     }
-    state_.hold = wanted == LockMode::shared ? state_.lock->lock_shared(*state_.line, deadline)
-                                             : state_.lock->lock(deadline);
-    return (deadline == detail::kNever || state_.hold != HoldKind::none) &&
-           detail::after_taking(state_.lock, wanted);
+    state_.key = generation + bits_of(wanted);
+    return true;
+  }
+  BUFMAP_INLINE void give_up(LockMode held) noexcept {
+    const std::uint64_t generation = slot_.origin().present_generation();
+    if (state_.key - bits_of(held) != generation) [[unlikely]] {
+      return give_up_slowly(held);
+    }
+    state_.key = generation;
+    leave(held);
   }
 
-  [[noreturn]] BUFMAP_API void refuse_to_take() const noexcept;
-
-  // Returns what there is to release, which in a forked child is nothing.
-  BUFMAP_INLINE HoldKind end_hold(LockMode held) noexcept {
-    if (mode() != held) [[unlikely]] {
-      detail::fatal("release of a lock that is not held by this client in that mode");
-    }
-    detail::before_releasing(state_.lock, held);
-    const HoldKind hold = std::exchange(state_.hold, HoldKind::none);
-    if (slot_.is_inherited()) [[unlikely]] {
-      return HoldKind::none;
-    }
-    return hold;
+  BUFMAP_INLINE bool enter(LockMode wanted, detail::Instant deadline) noexcept {
+    const bool is_in = wanted == LockMode::shared ? state_.lock->lock_shared(*state_.line, deadline)
+                                                  : state_.lock->lock(deadline);
+    return is_in || deadline == detail::kNever;  // That lets the compiler drop the failure.
   }
+  BUFMAP_INLINE void leave(LockMode held) noexcept {
+    held == LockMode::shared ? state_.lock->unlock_shared(*state_.line) : state_.lock->unlock();
+  }
+
+  BUFMAP_API bool take_slowly(LockMode wanted, detail::Instant deadline) noexcept;
+  BUFMAP_API void give_up_slowly(LockMode held) noexcept;
+  // False in a forked child, which has nothing to release.
+  bool end_hold(LockMode held) noexcept;
 
   State state_;
   detail::ClientSlot slot_;

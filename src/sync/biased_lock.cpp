@@ -9,8 +9,7 @@ namespace bufmap::detail {
 namespace {
 
 // What turning the bias off and on again costs beside the lines, in reads of the compact lock.
-// Most of that is lines that change cores, which a lone client's do not.
-constexpr std::uint32_t kFixedDebt = 16, kLoneDebt = 3;
+constexpr std::uint32_t kFixedDebt = 16;
 
 // The most that a writer is delayed by a missed flag (invariant 4), or a dead reader's wake-up.
 constexpr std::chrono::milliseconds kLongestSleep{10};
@@ -94,15 +93,17 @@ void BiasedLock::wake_writer(ReaderLine& line) noexcept {
 }
 
 // Even a single try recounts, or dead readers would fail every try for good.
-bool BiasedLock::wait_as_writer(Instant deadline) noexcept {
+bool BiasedLock::lock_slowly(Instant deadline) noexcept {
   if ((deadline == kAtOnce && cut_visits_.load(relaxed) == 0) || !lock_.bar_readers(deadline)) {
     return false;
   }
   DeathWatch watch(looks_);
   for (watch.bar_others();; keep_watch(watch)) {
     recount();
-    if (lock_.drain(std::min(deadline, os::now() + kLongestSleep))) {
-      return true;
+    // Usually no reader is in, and a look at the clock would lengthen the hold.
+    if ((lock_.state_.load(relaxed) & CompactLock::kHeld) != 0 ||
+        lock_.drain(std::min(deadline, os::now() + kLongestSleep))) {
+      return end_bias(deadline);
     }
     if (has_passed(deadline)) {
       lock_.withdraw();
@@ -148,7 +149,7 @@ void BiasedLock::keep_watch(DeathWatch& watch) noexcept {
 }
 
 // Returns false at the deadline.
-bool BiasedLock::wait_for_mark(ReaderLine& line, Instant deadline) noexcept {
+[[gnu::noinline]] bool BiasedLock::wait_for_mark(ReaderLine& line, Instant deadline) noexcept {
   const auto has_left = [&] { return !is_marked(line); };
   const auto announce = [&] {
     line.flag.store(1, relaxed);  // The kernel orders it before its own look at the mark.
@@ -167,12 +168,24 @@ bool BiasedLock::wait_for_mark(ReaderLine& line, Instant deadline) noexcept {
   return !marked;
 }
 
+// Two lines leave no debt, so it comes here as often as a write follows a read.
 bool BiasedLock::revoke(Instant deadline) noexcept {
-  bias_.store(kRevoking, seq_cst);
+  fence_after_modify();  // Follows the step that set kWriter, and pairs with try_mark().
   const std::uint32_t count = covered();
-  debt_.store(count > 1 ? kFixedDebt + count : kLoneDebt, relaxed);
-  for (std::uint32_t i = 0; i < count; ++i) {
-    if (is_marked(lines()[i]) && (deadline == kAtOnce || !wait_for_mark(lines()[i], deadline))) {
+  if (count > 2 || is_marked(lines()[0]) || (count > 1 && is_marked(lines()[1]))) {
+    return revoke_slowly(count, deadline);
+  }
+  bias_.store(kOff, relaxed);
+  return true;
+}
+
+[[gnu::noinline]] bool BiasedLock::revoke_slowly(std::uint32_t count, Instant deadline) noexcept {
+  bias_.store(kRevoking, relaxed);
+  debt_.store(count > 2 ? kFixedDebt + count : 0, relaxed);
+  ReaderLine* const end = lines() + count;
+#pragma GCC unroll 4
+  for (ReaderLine* line = lines(); line != end; ++line) {
+    if (is_marked(*line) && (deadline == kAtOnce || !wait_for_mark(*line, deadline))) [[unlikely]] {
       lock_.unlock();
       return false;
     }

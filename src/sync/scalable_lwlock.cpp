@@ -81,7 +81,10 @@ Result<ScalableLWLock::Client> ScalableLWLock::attach() const noexcept {
     return slot.status();
   }
   lock_->cover(slot->index() + 1);
-  const Client::State state{lock_, &lock_->lines()[slot->index()]};
+  const bool is_watched = detail::kTrackHolds || detail::tsan::running();
+  const Client::State state{
+      lock_, &lock_->lines()[slot->index()],
+      slot->origin().present_generation() + (is_watched ? Client::kWatched : 0)};
   return Client(state, std::move(*slot));
 }
 
@@ -89,10 +92,44 @@ std::size_t ScalableLWLock::recover() const noexcept { return lock_->recover(cli
 
 ScalableLWLock::Client::~Client() { release(); }
 
-void ScalableLWLock::Client::refuse_to_take() const noexcept {
-  detail::fatal(state_.hold != HoldKind::none
-                    ? "self-deadlock: the client already holds the lock that it asks for"
-                    : message(Status::inherited));
+bool ScalableLWLock::Client::take_slowly(LockMode wanted, detail::Instant deadline) noexcept {
+  if (mode() != LockMode::none) {
+    detail::fatal("self-deadlock: the client already holds the lock that it asks for");
+  }
+  if (slot_.is_inherited()) {
+    detail::fatal(message(Status::inherited));
+  }
+  if (deadline == detail::kNever) {
+    detail::before_waiting(state_.lock);
+  }
+  if (!enter(wanted, deadline)) {
+    return false;
+  }
+  state_.key += bits_of(wanted);
+  return detail::after_taking(state_.lock, wanted);
+}
+
+bool ScalableLWLock::Client::end_hold(LockMode held) noexcept {
+  if (mode() != held) {
+    detail::fatal("release of a lock that is not held by this client in that mode");
+  }
+  detail::before_releasing(state_.lock, held);
+  state_.key &= ~kModeBits;
+  return !slot_.is_inherited();
+}
+
+void ScalableLWLock::Client::give_up_slowly(LockMode held) noexcept {
+  if (end_hold(held)) {
+    leave(held);
+  }
+}
+
+void ScalableLWLock::Client::downgrade() noexcept {
+  if (end_hold(LockMode::exclusive)) {
+    state_.lock->downgrade(*state_.line);
+  }
+  state_.key += bits_of(LockMode::shared);
+  detail::after_taking(state_.lock, LockMode::shared);
 }
 
 void ScalableLWLock::Client::release() noexcept BUFMAP_NO_ANALYSIS {

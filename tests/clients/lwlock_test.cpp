@@ -22,6 +22,7 @@ void kill_a_reader(const std::function<bool(const ScalableLWLock&, LockClient&)>
       SCOPED_TRACE(testing::Message() << static_cast<int>(finds) << ", step " << step);
       Placed<ScalableLWLock> lock({4});
       LockClient writer = *lock->attach(), reader = *lock->attach();
+      static_cast<void>(lock->attach());  // With a third line, the bias stays off for a while.
       if (finds != Finds::bias) {
         writer.lock();
       }

@@ -222,10 +222,11 @@ TEST(ScalableModel, AWriterThatGivesUpLeavesTheNextOneToWait) {
   check_scripts<ScalableSubject>(model::bounded(2, 1), {"r", "xWw"});
 }
 
-// The reads beforehand leave so little debt that these turn the bias on again.
+// Two clients' lines leave no debt, so the first read after a write turns the bias on again.
 TEST(ScalableModel, TheBiasComesBackAfterAWrite) {
   check_scripts<ScalableSubject>(model::bounded(2, 1), {"rr", "rw"}, "wrr");
-  check_scripts<ScalableSubject>(model::bounded(1, 1), {"w" + std::string(19, 'r'), "r"});
+  check_scripts<ScalableSubject>(model::bounded(2, 1), {"wrw", "rr"});
+  check_scripts<ScalableSubject>(model::bounded(2, 1), {"wwr", "r"});
 }
 
 // The bias is off, so the readers are counted. A recount must take out the dead one alone.
@@ -234,6 +235,7 @@ TEST(ScalableModel, ARecountKeepsEveryLiveReader) {
     ScalableSubject subject;
     Guarded data;
     ScalableLWLock::Client writer = subject.client(), reader = subject.client();
+    static_cast<void>(subject.client());  // With a third line, the write leaves a debt.
     play(writer, data, "w");
     model::run({[&] {
       model::run_mortal([&]() BUFMAP_NO_ANALYSIS {

@@ -33,7 +33,7 @@ void wipe_state() {
   }
   ProcessState& state = *state_page.load();
   std::uint64_t wiped = 0;
-  state.generation.compare_exchange_strong(wiped, ++last_generation);
+  state.generation.compare_exchange_strong(wiped, last_generation += ProcessState::kGenerationStep);
   return state;
 }
 

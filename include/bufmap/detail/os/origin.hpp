@@ -14,6 +14,9 @@ namespace bufmap::detail {
 
 // What a forked child starts without.
 struct ProcessState {
+  // Generations are multiples of this, so that a handle can keep flags beside its own.
+  static constexpr std::uint64_t kGenerationStep = 8;
+
   std::atomic<std::uint64_t> generation;
   std::atomic<ProcessId> id;  // None until somebody has asked for it.
 };
@@ -24,13 +27,15 @@ BUFMAP_API ProcessState& process_state() noexcept;
 // Remembers the process that constructed it.
 class Origin {
  public:
-  BUFMAP_INLINE bool is_inherited() const noexcept {
-    return state_->generation.load(std::memory_order_relaxed) != generation_;
+  // That of the calling process. In a forked child it may still be zero.
+  BUFMAP_INLINE std::uint64_t present_generation() const noexcept {
+    return state_->generation.load(std::memory_order_relaxed);
   }
+  BUFMAP_INLINE bool is_inherited() const noexcept { return present_generation() != generation_; }
 
  private:
   const ProcessState* state_ = &process_state();
-  std::uint64_t generation_ = state_->generation.load(std::memory_order_relaxed);
+  std::uint64_t generation_ = present_generation();
 };
 
 }  // namespace bufmap::detail

@@ -2,22 +2,23 @@
 // round it. The idea is that of BRAVO (Dice and Kogan, 2019).
 //
 // States of the bias:
-//   on        a reader marks its own line, and is in if the bias is then still on
+//   on        a reader marks its own line, and is in if it then sees no writer and the bias on
 //   revoking  readers use the compact lock, but some may still be in through their lines
 //   off       readers use the compact lock, and nobody is in through a line
 //
 // Invariants.
 //   1. Only a holder of the compact lock changes the bias: a writer towards off, a reader to on.
 //   2. A writer is in once it holds the compact lock and the bias is off.
-//   3. A reader marks its line and then reads the bias. A writer revokes the bias and then reads
-//      the lines. All four steps are seq_cst, so at least one of the two sees the other.
+//   3. A reader marks its line and then reads the compact lock. A writer takes that lock and then
+//      reads the lines. Each fences in between, so at least one of the two sees the other. A reader
+//      that sees a writer gone also sees its revocation, which thus needs no fence of its own.
 //   4. A writer flags a line before it sleeps on it, and a reader looks for the flag after it has
 //      cleared its mark. A fence between those two would double the cost of a read, so the reader
 //      can miss a flag that is set while its store is in flight. The writer therefore sleeps for a
 //      bounded time, and exclusion never depends on the flag.
 //   5. A revocation leaves a debt in proportion to the lines that it read. The bias stays off until
 //      as many reads have gone through the compact lock, so that however frequent writers are, they
-//      add a bounded share to the compact lock's cost.
+//      add a bounded share to the compact lock's cost. Reading two lines is too cheap to leave one.
 //   6. A reader is in the compact lock's count only during a visit, which its line shows. The
 //      draining writer puts a probe in each idle line, and looks at the count. If every probe is
 //      still there afterwards, all who were counted are dead, and it takes them out.
@@ -49,9 +50,6 @@ struct alignas(kLineBytes) ReaderLine {
   Atomic<std::uint32_t> visit;
 };
 
-// How a client holds the lock, which its release needs to know.
-enum class HoldKind : std::uint32_t { none, marked, counted, exclusive };
-
 // Zeroed memory is an unlocked lock with its bias on. Its lines follow it in memory, and each
 // serves one client at a time.
 class BiasedLock {
@@ -73,41 +71,31 @@ class BiasedLock {
   // Frees the lines of dead clients, and ends their shared holds. Returns how many there were.
   std::size_t recover(std::uint32_t count) noexcept;
 
-  // These two return HoldKind::none at the deadline, which may be kAtOnce or kNever.
-  BUFMAP_INLINE HoldKind lock_shared(ReaderLine& line, Instant deadline) noexcept {
+  // These two return false at the deadline, which may be kAtOnce or kNever.
+  BUFMAP_INLINE bool lock_shared(ReaderLine& line, Instant deadline) noexcept {
     if (bias_.load(relaxed) == kOn) [[likely]] {
-      line.mark.exchange(1, seq_cst);
-      if (bias_.load(seq_cst) == kOn) [[likely]] {  // Pairs with the release in restore_bias().
-        return HoldKind::marked;
+      if (try_mark(line)) [[likely]] {
+        return true;
       }
-    } else if (deadline == kNever && try_visit(line)) {
-      repay();
-      return HoldKind::counted;
+    } else if (deadline == kNever && try_visit(line)) [[likely]] {
+      return repay(), true;
     }
-    if (deadline == kNever) {
-      return lock_counted(line), HoldKind::counted;
+    return deadline == kNever ? (lock_counted(line), true) : try_counted(line, deadline);
+  }
+  BUFMAP_INLINE bool lock(Instant deadline) noexcept {
+    if (__builtin_expect(lock_.lock(kAtOnce), true)) {  // GCC 12 overrules [[likely]] here.
+      return end_bias(deadline);
     }
-    return try_counted(line, deadline) ? HoldKind::counted : HoldKind::none;
+    return lock_slowly(deadline);
   }
 
-  BUFMAP_INLINE HoldKind lock(Instant deadline) noexcept {
-    if (!lock_.lock(kAtOnce) && !wait_as_writer(deadline)) [[unlikely]] {
-      return HoldKind::none;
+  BUFMAP_INLINE void unlock_shared(ReaderLine& line) noexcept {
+    if (line.mark.load(relaxed) != 0) [[likely]] {
+      return unmark(line);
     }
-    if (bias_.load(relaxed) == kOff) [[likely]] {
-      return HoldKind::exclusive;
-    }
-    return revoke(deadline) ? HoldKind::exclusive : HoldKind::none;
-  }
-
-  // `hold` is not exclusive. If it is none, this does nothing.
-  BUFMAP_INLINE void unlock_shared(ReaderLine& line, HoldKind hold) noexcept {
-    if (hold == HoldKind::marked) [[likely]] {
-      unmark(line);
-    } else if (hold == HoldKind::counted) {
-      lock_.unlock_shared();
-      end_visit(line);
-    }
+    const CompactLock::Word before = lock_.remove_reader();
+    end_visit(line);
+    lock_.wake_drainer(before);
   }
   BUFMAP_INLINE void unlock() noexcept { lock_.unlock(); }
   // The hold becomes counted.
@@ -126,6 +114,21 @@ class BiasedLock {
 
  private:
   static constexpr std::uint32_t kOn = 0, kRevoking = 1, kOff = 2;
+
+  // If this is false, the line is marked all the same.
+  BUFMAP_INLINE bool try_mark(ReaderLine& line) noexcept {
+    line.mark.exchange(1, seq_cst);
+    // These pair with the releases in CompactLock::end_hold() and restore_bias().
+    const CompactLock::Word writer = lock_.state_.load(seq_cst) & CompactLock::kWriter;
+    static_assert(kOn == 0);
+    return (writer | bias_.load(acquire)) == 0;
+  }
+  BUFMAP_INLINE bool end_bias(Instant deadline) noexcept {
+    if (bias_.load(relaxed) == kOff) [[likely]] {
+      return true;
+    }
+    return revoke(deadline);
+  }
 
   // These three pair with the acquires in recount().
   BUFMAP_INLINE static void begin_visit(ReaderLine& line) noexcept {
@@ -156,11 +159,12 @@ class BiasedLock {
   BUFMAP_API bool try_counted(ReaderLine& line, Instant deadline) noexcept;
   BUFMAP_API void restore_bias() noexcept;
   BUFMAP_API static void wake_writer(ReaderLine& line) noexcept;
-  BUFMAP_API bool wait_as_writer(Instant deadline) noexcept;
+  BUFMAP_API bool lock_slowly(Instant deadline) noexcept;
   // The caller holds the compact lock. At the deadline this releases it, and returns false.
   BUFMAP_API bool revoke(Instant deadline) noexcept;
 
   bool wait_as_reader(ReaderLine& line, Instant deadline) noexcept;
+  bool revoke_slowly(std::uint32_t count, Instant deadline) noexcept;
   bool wait_for_mark(ReaderLine& line, Instant deadline) noexcept;
   void keep_watch(DeathWatch& watch) noexcept;
   bool is_recounting() const noexcept;

@@ -60,12 +60,7 @@ class CompactLock {
 
   BUFMAP_INLINE void unlock() noexcept { end_hold(0); }
   BUFMAP_INLINE void downgrade() noexcept { end_hold(kReader); }
-  BUFMAP_INLINE void unlock_shared() noexcept {
-    const Word before = state_.fetch_sub(kReader, release);
-    if ((before & kDrainerSleeps) != 0 || (before & kReaders) == 0) [[unlikely]] {
-      after_reader(before);
-    }
-  }
+  BUFMAP_INLINE void unlock_shared() noexcept { wake_drainer(remove_reader()); }
 
   // Waits until the writer that now holds or is next has left. False at once if there is none.
   BUFMAP_API bool wait_for_writer() noexcept;
@@ -112,6 +107,13 @@ class CompactLock {
   BUFMAP_INLINE bool add_reader(std::memory_order order = acquire) noexcept {
     // Pairs with the release in end_hold().
     return (state_.fetch_add(kReader, order) & kBarsReaders) == 0;
+  }
+
+  BUFMAP_INLINE Word remove_reader() noexcept { return state_.fetch_sub(kReader, release); }
+  BUFMAP_INLINE void wake_drainer(Word before) const noexcept {
+    if ((before & kDrainerSleeps) != 0 || (before & kReaders) == 0) [[unlikely]] {
+      after_reader(before);
+    }
   }
 
   BUFMAP_INLINE bool replace(Word seen, Word next) noexcept {
