@@ -12,7 +12,8 @@
 //
 // An idle survivor holds that up, and may be waiting for whoever waits for the dead client's page.
 // So each client also has a CrowdFilter of its buffers. Meanwhile each look for the dead probes the
-// crowds, and zeroes every half that no client's filter claims.
+// crowds, and zeroes every half that no client's filter claims. A waiter knows its own counts, so
+// its own filter never holds it up.
 //
 // Invariants
 //   1. A client's record names a half before it counts there, and until it has stopped.
@@ -88,28 +89,49 @@ class Crowds {
   void clear_unclaimed(const Pool& pool) noexcept {
     for (const Crowd kind : {kPinCrowd, kReaderCrowd}) {
       if (!is_settled(kind)) {
-        const std::uint64_t probe = (probes_.fetch_add(1, relaxed) % kProbes + 1) * kProbeUnit;
+        const std::uint64_t probe = next_probe();
         for (BufferId buffer = 0; buffer < pool.buffers; ++buffer) {
           if (const std::uint64_t probed = pool.descriptor(buffer).probe_crowd(kind, probe)) {
-            pool.descriptor(buffer).try_clear_crowd(kind, probed, claimed(pool, kind, buffer));
+            pool.descriptor(buffer).try_clear_crowd(kind, probed,
+                                                    probed & claimed(pool, kind, buffer));
           }
         }
       }
     }
   }
 
+  // For a client that has `own` in that crowd. It leaves only those, unless another has a claim.
+  // The first look at the claims saves probes, whose values wrap.
+  template <class Pool>
+  void clear_but_own(const Pool& pool, Crowd kind, BufferId buffer, std::uint32_t slot,
+                     std::uint64_t own) noexcept {
+    if (claimed(pool, kind, buffer, slot) == 0) {
+      const std::uint64_t probed = pool.descriptor(buffer).probe_crowd(kind, next_probe());
+      if (probed != 0) {
+        const bool is_alone = claimed(pool, kind, buffer, slot) == 0;
+        pool.descriptor(buffer).try_clear_crowd(kind, probed, is_alone ? own : probed % kProbeUnit);
+      }
+    }
+  }
+
  private:
+  static constexpr std::uint32_t kNobody = ~0U;
   static constexpr std::uint32_t kHalf = 1, kDraining = 2, kOwed = 4;
   static constexpr std::uint64_t kProbes = ~std::uint64_t{0} / kProbeUnit;  // That differ.
 
+  std::uint64_t next_probe() noexcept {
+    return (probes_.fetch_add(1, relaxed) % kProbes + 1) * kProbeUnit;
+  }
+
   // The mask of the halves in which a client may count. One that lags may be between the two.
   template <class Pool>
-  std::uint64_t claimed(const Pool& pool, Crowd kind, BufferId buffer) const noexcept {
+  std::uint64_t claimed(const Pool& pool, Crowd kind, BufferId buffer,
+                        std::uint32_t exempt = kNobody) const noexcept {
     const unsigned current = half(kind);
     std::uint64_t halves = 0;
     for (std::uint32_t slot = 0; slot < pool.clients.count(); ++slot) {
       const unsigned named = pool.records[slot].crowds[kind].load(acquire);
-      if (named != 0 && pool.crowd_filter(slot, kind).may_have(buffer)) {
+      if (named != 0 && slot != exempt && pool.crowd_filter(slot, kind).may_have(buffer)) {
         halves |= crowd_mask(current) | crowd_mask(named - 1);
       }
     }
@@ -177,7 +199,18 @@ class CrowdMember {
     }
   }
 
+  // The same, for a client that wants the others to leave that crowd.
+  void recount(BufferId buffer, Crowd kind) noexcept {
+    recount();
+    if (counts_[kind] != 0 && !crowds_.is_settled(kind)) [[unlikely]] {
+      clear_but_own(buffer, kind);
+    }
+  }
+
  private:
+  static bool is_counted(const HeldPin& held, Crowd kind) noexcept {
+    return held.place == kInCrowd && (kind == kPinCrowd || held.name.mode() == LockMode::shared);
+  }
   unsigned half(Crowd kind) const noexcept { return record_.crowds[kind].load(relaxed) - 1U; }
   void name_half(Crowd kind, unsigned next) noexcept {
     record_.crowds[kind].store(static_cast<std::uint8_t>(1 + next), release);
@@ -196,13 +229,25 @@ class CrowdMember {
   [[gnu::noinline]] void change_halves(Crowd kind) noexcept {
     const unsigned old = half(kind);
     table_.for_each([&](const HeldPin& held) {
-      if (held.place == kInCrowd && (kind == kPinCrowd || held.name.mode() == LockMode::shared)) {
+      if (is_counted(held, kind)) {
         pool_.descriptor(held.name.buffer())
             .take_from_crowd(kind, crowd_unit(old) - crowd_unit(1 - old));
       }
     });
     name_half(kind, 1 - old);
     crowds_.sweep_if_due(pool_, self_);
+  }
+
+  [[gnu::noinline]] void clear_but_own(BufferId buffer, Crowd kind) noexcept {
+    if (const std::uint32_t all = pool_.descriptor(buffer).crowd(kind); all != 0) {
+      std::uint32_t own = 0;
+      table_.for_each([&](const HeldPin& held) {
+        own += held.name.buffer() == buffer && is_counted(held, kind);
+      });
+      if (all != own) {
+        crowds_.clear_but_own(pool_, kind, buffer, slot_, own * crowd_unit(half(kind)));
+      }
+    }
   }
 
   const Pool& pool_;

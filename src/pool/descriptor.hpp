@@ -202,9 +202,9 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     }
     return seen != 0 ? seen % kProbeUnit | probe : 0;
   }
-  // Keeps only those halves, if the word is still `probed`.
+  // Keeps only those counts, if the word is still `probed`.
   void try_clear_crowd(Crowd kind, std::uint64_t probed, std::uint64_t kept) noexcept {
-    if (crowds_[kind].compare_exchange(probed, probed & kept, seq_cst, relaxed)) {
+    if (crowds_[kind].compare_exchange(probed, kept, seq_cst, relaxed)) {
       fence_after_modify();
       wake_drainers();
     }

@@ -130,8 +130,11 @@ template <class Design>
 Status Locks<Design>::drain(BufferId buffer, const Holders& others, bool reads,
                             Instant deadline) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  const auto attempt = [&](Instant until) { return others.await_readers(until, reads); };
-  session_.crowds->recount();  // A client that only ever tries must not be in its own way.
+  const auto attempt = [&](Instant until) {
+    session_.crowds->recount(buffer,
+                             kReaderCrowd);  // Even a single try must not be in its own way.
+    return others.await_readers(until, reads);
+  };
   Status status = attempt(kAtOnce) ? Status::ok : Status::timed_out;
   if (status != Status::ok && deadline != kAtOnce) {
     session_.record.lock_waits.add();
@@ -269,7 +272,7 @@ Status Locks<Design>::lock_for_cleanup(Pin& pin, Instant deadline) noexcept {
 template <class Design>
 bool Locks<Design>::is_sole_pin(const Pin& pin) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  session_.crowds->recount();
+  session_.crowds->recount(pin.buffer, kPinCrowd);
   descriptor.set(kCounting);
   fence_after_modify();  // Pairs with the fences in Descriptor::try_sit() and its kin.
   const bool is_alone = others(pin).await_pins(kAtOnce);
@@ -287,7 +290,10 @@ Status Locks<Design>::await_sole_pin(const Pin& pin, Instant deadline) noexcept 
   }
   session_.record.lock_waits.add();
   const Holders holders = others(pin);
-  return session_.wait(deadline, [&](Instant until) { return holders.await_pins(until); });
+  return session_.wait(deadline, [&](Instant until) {
+    session_.crowds->recount(pin.buffer, kPinCrowd);
+    return holders.await_pins(until);
+  });
 }
 
 // Two waiters would each wait for the other's pin, so the second is refused.

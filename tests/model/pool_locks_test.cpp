@@ -180,6 +180,32 @@ TEST(PoolLocksModel, AProbeTakesOutTheDeadAndSparesWhoeverReplacesALeaver) {
       2);
 }
 
+// The dead one is counted in the same half as the waiter, which alone can tell the two apart.
+TEST(PoolLocksModel, AWaitersProbeKeepsItsOwnCountAndAComers) {
+  search(
+      [] {
+        World world(2, kLukewarm, 4);
+        const detail::SharedPool& pool = world.pool();
+        const detail::pool::PinTable none;
+        detail::pool::PinTable table;
+        using Member = detail::pool::CrowdMember<detail::SharedPool>;
+        Member idle(pool, 0, none), waiter(pool, 1, table), comer(pool, 3, none);
+        idle.enter(1, kPinCrowd);
+        DeadInCrowd(world).recover();
+        waiter.enter(0, kPinCrowd);
+        table.add(0, LockMode::none, detail::pool::kInCrowd);
+        DeadInCrowd(world).recover();
+        model::run({[&] { comer.enter(0, kPinCrowd); }, [&] { waiter.recount(0, kPinCrowd); }});
+        model::require(pool.descriptor(0).crowd(kPinCrowd) >= 2, "a live count is gone");
+        comer.leave(0, kPinCrowd);
+        waiter.recount(0, kPinCrowd);
+        const std::uint32_t counted = pool.descriptor(0).crowd(kPinCrowd);
+        waiter.leave(0, kPinCrowd);
+        model::require(counted == 1 && !pool.descriptor(0).is_held(), "a count is wrong");
+      },
+      2);
+}
+
 TEST(PoolLocksModel, APinThatIsListedIsNeverOnAnotherPageOrBesideAWriter) {
   search([] {
     World world(2, kCold);

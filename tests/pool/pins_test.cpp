@@ -124,7 +124,30 @@ TEST_P(PoolPins, AnIdleSurvivorDelaysNoCleanupLockOfAnotherPage) {
   EXPECT_EQ(cleaned.lock_for_cleanup(10s), Status::ok);
 }
 
-TEST_P(PoolPins, AFailedTryMissOrShrinkCountsAgain) {
+// The first death's recount waits for the survivor, so later ones are counted beside the waiter.
+TEST_P(PoolPins, AWaitersOwnCountsKeepNoLaterDeadReaders) {
+  PoolClient idle = attach();
+  const Page kept = std::move(pin_all(idle, LockMode::shared)[kBlocks - 1]);
+  die_reading_all();
+  EXPECT_EQ(*pool().recover(), 1U);
+  Pages own = pin_all(client, LockMode::shared);
+  Page second = *client.get(block(kBlocks - 3));
+  die_reading_all();
+  EXPECT_EQ(*pool().recover(), 1U);
+  EXPECT_FALSE(own[kBlocks - 1].try_upgrade());
+  EXPECT_TRUE(own[kBlocks - 2].try_upgrade());
+
+  die_reading_all(LockMode::none);  // Only the waiter finds this one.
+  seated.clear();
+  own[kBlocks - 3].unlock();
+  own[kBlocks - 4].unlock();
+  EXPECT_EQ(own[kBlocks - 4].lock_for_cleanup(10s), Status::ok);
+  EXPECT_EQ(own[kBlocks - 3].lock_for_cleanup(0s), Status::timed_out);
+  second.release();
+  EXPECT_EQ(own[kBlocks - 3].lock_for_cleanup(0s), Status::ok);
+}
+
+TEST_P(PoolPins, AFailedTryWaitMissOrShrinkCountsAgain) {
   Pages pages = pin_all(client, LockMode::none);
   const std::uint32_t own = counted(detail::pool::kPinCrowd);
   const std::function<void()> failures[] = {
@@ -132,6 +155,11 @@ TEST_P(PoolPins, AFailedTryMissOrShrinkCountsAgain) {
         EXPECT_EQ(*pool().recover(), 1U);
         const std::unique_lock writer(seated[0]);
         EXPECT_FALSE(pages[0].try_lock_shared());
+      },
+      [&] {
+        EXPECT_EQ(*pool().recover(), 1U);
+        const std::unique_lock writer(seated[0]);
+        EXPECT_EQ(pages[0].lock_for(LockMode::shared, 1ms), Status::timed_out);
       },
       [&] { EXPECT_EQ(client.extend(block(0)).status(), Status::all_pinned); },
       [&] { EXPECT_EQ(client.resize(1), Status::page_pinned); }};
