@@ -44,7 +44,6 @@ std::uint64_t draw_random() noexcept {
 
 // A segment without a record is in memory: a POSIX object, or on hugetlbfs.
 std::uint32_t boot_of(const void* shared) noexcept {
-  const SavedErrno saved;
   if (const UseRecord* segment = use_record_of(shared)) {
     return segment->boot >> 32 != 0 ? static_cast<std::uint32_t>(segment->boot) : 0;
   }

@@ -266,8 +266,8 @@ bool is_backed_by_quota(Memory memory) {
 
 // The advice splits the mapping, so the ends of a large one keep their transparent huge pages
 // whole.
+// It does not save errno, which would cost a forked child two page faults.
 void leave_out_of_dumps(Memory pages) {
-  const SavedErrno saved;
   const auto advise = [&](std::size_t page) {
     const Memory whole = pages_within(pages, page);
     return madvise(whole.data(), whole.size(), dumps_pages ? MADV_DODUMP : MADV_DONTDUMP) == 0;

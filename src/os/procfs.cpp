@@ -4,6 +4,8 @@
 #include <cinttypes>
 #include <cstring>
 
+#include "os/errors.hpp"
+
 namespace bufmap::detail::procfs {
 namespace {
 
@@ -104,10 +106,12 @@ std::optional<std::uint64_t> boot_time_offset() {
 ino_t pid_namespace() { return inode_of("/proc/thread-self/ns/pid"); }
 
 std::optional<std::uint32_t> boot() {
-  constexpr const char* kPath = "/proc/sys/kernel/random/boot_id";
+  if (const std::uint32_t kept = kept_boot; kept != 0) {
+    return kept;
+  }
+  const SavedErrno saved;
   char text[9];
-  const auto bits =
-      kept_boot != 0 ? kept_boot.load() : strtoul(read_start(kPath, text), nullptr, 16);
+  const auto bits = strtoul(read_start("/proc/sys/kernel/random/boot_id", text), nullptr, 16);
   return bits != 0 ? std::optional(static_cast<std::uint32_t>(bits)) : std::nullopt;
 }
 

@@ -45,7 +45,8 @@ class Client {
   using Pool = Shared<Design>;
 
   // A client's parts refer to one another, so it is built in place from the result.
-  static Result<Session<Design>> attach(const Pool& pool, const Storage& storage) noexcept {
+  BUFMAP_INLINE static Result<Session<Design>> attach(const Pool& pool,
+                                                      const Storage& storage) noexcept {
     return Session<Design>::attach(pool, storage);
   }
   explicit Client(Session<Design>&& session) noexcept : session_(std::move(session)) {}

@@ -40,7 +40,9 @@ class Reads {
  public:
   Reads(Session<Design>& session, Frames<Design>& frames) noexcept
       : session_(session), frames_(frames) {
-    free_orphans();
+    if (budget_.orphans() != 0) {  // The call would cost a forked child a page fault.
+      free_orphans();
+    }
   }
   Reads(const Reads&) = delete;
   ~Reads() {

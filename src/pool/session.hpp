@@ -51,6 +51,7 @@ class Session {
  public:
   using Pool = Shared<Design>;
 
+  // It is inline, since a forked child takes a page fault for each stretch of code that it runs.
   static Result<Session> attach(const Pool& pool, const Storage& storage) noexcept;
 
   Session(Session&&) noexcept = default;
@@ -98,7 +99,7 @@ class Session {
   CrowdMember<Pool>* crowds = nullptr;  // That of Pins, since a waiter must recount.
 
  private:
-  Session(const Pool& shared, ClientSlot claimed, BoundStorage bound) noexcept
+  BUFMAP_INLINE Session(const Pool& shared, ClientSlot claimed, BoundStorage bound) noexcept
       : pool(shared), slot(std::move(claimed)), storage(std::move(bound)) {
     record.views().store(kHasNoViews, relaxed);
   }
@@ -108,7 +109,8 @@ class Session {
 };
 
 template <class Design>
-Result<Session<Design>> Session<Design>::attach(const Pool& pool, const Storage& storage) noexcept {
+BUFMAP_INLINE Result<Session<Design>> Session<Design>::attach(const Pool& pool,
+                                                              const Storage& storage) noexcept {
   Result<BoundStorage> bound =
       BoundStorage::bind(storage, pool.config.page_size, pool.header->identity, pool.control->tie);
   if (!bound) {
@@ -119,7 +121,10 @@ Result<Session<Design>> Session<Design>::attach(const Pool& pool, const Storage&
     return slot.status();
   }
   Session session(pool, std::move(*slot), std::move(*bound));
-  return session.lifeline.is_cut() ? Status::out_of_memory : Result<Session>(std::move(session));
+  if (session.lifeline.is_cut()) {
+    return Status::out_of_memory;
+  }
+  return session;
 }
 
 template <class Design>

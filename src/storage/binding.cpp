@@ -171,8 +171,11 @@ Status Binding::exclude_others(DataDirectory& directory, std::uint64_t number) n
 
 // After an error here the token is still valid, or else the cache is stale, which is safe.
 Binding::~Binding() {
+  if (directory_ == nullptr || !is_own()) {
+    return;  // Saving errno for nothing would cost a forked child's attach two page faults.
+  }
   const SavedErrno saved;
-  if (directory_ == nullptr || !is_own() || !directory_->release()) {
+  if (!directory_->release()) {
     return;
   }
   const auto is_alone = [](const File& state) {

@@ -49,6 +49,7 @@ Identity identify_self() {
   if (supervisor != 0 && supervisor != process_state().generation) {
     return {getpid(), 0, random % kBirths, random >> 32};
   }
+  const SavedErrno saved;
   const std::optional<procfs::Process> self = procfs::own_process();
   const std::uint64_t birth = self && self->stack != 0 ? birth_of(*self, Release::current) : 0;
   return {getpid(), procfs::pid_namespace(), birth != 0 ? birth : random * kDates % kBirths,
@@ -110,8 +111,8 @@ bool has_live_client(const ClientSlots& clients, Release latest) noexcept {
   return false;
 }
 
+// Only the calls that can fail save errno, since that costs a forked child two page faults.
 ProcessId native::current_process(const void* shared) noexcept {
-  const SavedErrno saved;
   const Identity self = own_identity();
   return self.signature(lock_shared_file(shared, self.name()));
 }

@@ -107,8 +107,11 @@ bool lock_shared_file(const void* shared, std::uint64_t name) noexcept {
   SharedFile* file = file_behind(shared);
   const std::uint64_t generation = process_state().generation;
   std::uint64_t seen = file != nullptr ? file->locked_in.load() : generation;
-  if (void* anchor = seen != generation ? take_lock(*file, name) : MAP_FAILED;
-      anchor != MAP_FAILED) {
+  if (seen == generation) {
+    return file != nullptr;
+  }
+  const SavedErrno saved;
+  if (void* anchor = take_lock(*file, name); anchor != MAP_FAILED) {
     // The lock is tested because on overlayfs a mapping does not keep it.
     if (madvise(anchor, file->anchor_bytes(), MADV_DONTFORK) == 0 &&
         test_byte_lock(file->descriptor, name) == Liveness::alive &&
@@ -118,7 +121,7 @@ bool lock_shared_file(const void* shared, std::uint64_t name) noexcept {
       munmap(anchor, file->anchor_bytes());
     }
   }
-  return file != nullptr && file->locked_in == generation;
+  return file->locked_in == generation;
 }
 
 }  // namespace bufmap::detail
