@@ -85,8 +85,9 @@ struct Locator {
   }
   // For a first choice that has failed, or is not trusted.
   BUFMAP_INLINE bool guess_again(const Tag& tag, BufferId& buffer) noexcept {
+    const std::uint64_t now = hits->load(relaxed);  // First, or the tag would be hashed twice.
     const Position position(tag);
-    if (const std::uint64_t now = hits->load(relaxed); now >= trusts_first_from) {
+    if (now >= trusts_first_from) {
       doubt_first(now);
     } else if (now >= predicts_from) {
       const Homes homes(tag, block_stride, active);
