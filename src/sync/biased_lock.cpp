@@ -55,8 +55,8 @@ bool BiasedLock::try_counted(ReaderLine& line, Instant deadline) noexcept {
 }
 
 void BiasedLock::restore_bias() noexcept {
-  if (bias_.load(relaxed) != kOn) {
-    bias_.store(kOn, release);
+  if (!is_on(bias_.load(relaxed))) {
+    bias_.store(covered() > 2 ? kOn : kLight, release);
   }
 }
 
@@ -172,15 +172,17 @@ void BiasedLock::keep_watch(DeathWatch& watch) noexcept {
 bool BiasedLock::revoke(Instant deadline) noexcept {
   fence_after_modify();  // Follows the step that set kWriter, and pairs with try_mark().
   const std::uint32_t count = covered();
-  if (count > 2 || is_marked(lines()[0]) || (count > 1 && is_marked(lines()[1]))) {
-    return revoke_slowly(count, deadline);
+  if (bias_.load(relaxed) != kLight || count > 2 || is_marked(lines()[0]) ||
+      (count > 1 && is_marked(lines()[1]))) {
+    return revoke_slowly(deadline);
   }
   bias_.store(kOff, relaxed);
   return true;
 }
 
-[[gnu::noinline]] bool BiasedLock::revoke_slowly(std::uint32_t count, Instant deadline) noexcept {
-  bias_.store(kRevoking, relaxed);
+[[gnu::noinline]] bool BiasedLock::revoke_slowly(Instant deadline) noexcept {
+  bias_.store(kRevoking, seq_cst);
+  const std::uint32_t count = covered();  // A client may have come until that store.
   debt_.store(count > 2 ? kFixedDebt + count : 0, relaxed);
   ReaderLine* const end = lines() + count;
 #pragma GCC unroll 4

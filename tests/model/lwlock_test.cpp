@@ -227,6 +227,7 @@ TEST(ScalableModel, TheBiasComesBackAfterAWrite) {
   check_scripts<ScalableSubject>(model::bounded(2, 1), {"rr", "rw"}, "wrr");
   check_scripts<ScalableSubject>(model::bounded(2, 1), {"wrw", "rr"});
   check_scripts<ScalableSubject>(model::bounded(2, 1), {"wwr", "r"});
+  check_scripts<ScalableSubject>(model::bounded(2, 1), {"wwr", "r"}, "wr");
 }
 
 // The bias is off, so the readers are counted. A recount must take out the dead one alone.

@@ -2,16 +2,18 @@
 // round it. The idea is that of BRAVO (Dice and Kogan, 2019).
 //
 // States of the bias:
-//   on        a reader marks its own line, and is in if it then sees no writer and the bias on
+//   on        a reader marks its own line, and is in if the bias is then still on
+//   light     the same, if it has seen no writer in between; it is for at most two lines
 //   revoking  readers use the compact lock, but some may still be in through their lines
 //   off       readers use the compact lock, and nobody is in through a line
 //
 // Invariants.
 //   1. Only a holder of the compact lock changes the bias: a writer towards off, a reader to on.
 //   2. A writer is in once it holds the compact lock and the bias is off.
-//   3. A reader marks its line and then reads the compact lock. A writer takes that lock and then
-//      reads the lines. Each fences in between, so at least one of the two sees the other. A reader
-//      that sees a writer gone also sees its revocation, which thus needs no fence of its own.
+//   3. A reader marks its line and then reads the bias. A writer revokes the bias and then reads
+//      the lines. Each fences in between, so at least one of the two sees the other. Under a light
+//      bias they meet at the compact lock instead, which saves the writer its fence. Hundreds of
+//      readers would queue for that lock's line after each write.
 //   4. A writer flags a line before it sleeps on it, and a reader looks for the flag after it has
 //      cleared its mark. A fence between those two would double the cost of a read, so the reader
 //      can miss a flag that is set while its store is in flight. The writer therefore sleeps for a
@@ -73,7 +75,7 @@ class BiasedLock {
 
   // These two return false at the deadline, which may be kAtOnce or kNever.
   BUFMAP_INLINE bool lock_shared(ReaderLine& line, Instant deadline) noexcept {
-    if (bias_.load(relaxed) == kOn) [[likely]] {
+    if (is_on(bias_.load(relaxed))) [[likely]] {
       if (try_mark(line)) [[likely]] {
         return true;
       }
@@ -113,15 +115,19 @@ class BiasedLock {
   }
 
  private:
-  static constexpr std::uint32_t kOn = 0, kRevoking = 1, kOff = 2;
+  static constexpr std::uint32_t kOn = 0, kRevoking = 1, kOff = 2, kLight = 4;
+
+  static bool is_on(std::uint32_t bias) noexcept { return (bias & ~kLight) == kOn; }
 
   // If this is false, the line is marked all the same.
   BUFMAP_INLINE bool try_mark(ReaderLine& line) noexcept {
     line.mark.exchange(1, seq_cst);
     // These pair with the releases in CompactLock::end_hold() and restore_bias().
+    if (bias_.load(seq_cst) == kOn) [[likely]] {
+      return true;
+    }
     const CompactLock::Word writer = lock_.state_.load(seq_cst) & CompactLock::kWriter;
-    static_assert(kOn == 0);
-    return (writer | bias_.load(acquire)) == 0;
+    return writer == 0 && bias_.load(acquire) == kLight;
   }
   BUFMAP_INLINE bool end_bias(Instant deadline) noexcept {
     if (bias_.load(relaxed) == kOff) [[likely]] {
@@ -164,7 +170,7 @@ class BiasedLock {
   BUFMAP_API bool revoke(Instant deadline) noexcept;
 
   bool wait_as_reader(ReaderLine& line, Instant deadline) noexcept;
-  bool revoke_slowly(std::uint32_t count, Instant deadline) noexcept;
+  bool revoke_slowly(Instant deadline) noexcept;
   bool wait_for_mark(ReaderLine& line, Instant deadline) noexcept;
   void keep_watch(DeathWatch& watch) noexcept;
   bool is_recounting() const noexcept;
