@@ -184,7 +184,7 @@ class Replacement {
   static constexpr unsigned kMostAwaited = 16;  // The length to which rule 5 grows probation.
   static constexpr Tick kAwaitedTicks = 64;
   static constexpr unsigned kLookAhead = 8;  // In each queue, for the cleaner.
-  // A smaller pool keeps all but its pages in the processor's cache.
+  // A smaller pool keeps all but its pages in the processor's cache, unless other clients miss too.
   static constexpr std::size_t kFewestForeseen = 8192;
   static constexpr std::size_t kMostLanes = 16;  // That one miss tries.
 
@@ -254,10 +254,13 @@ class Replacement {
     tuning_.refresh();
     if (const std::size_t buffers = static_cast<std::uint32_t>(pool.active());
         buffers != size_.buffers) [[unlikely]] {
-      const std::size_t whole = buffers / Lane::kBuffers;
-      size_ = {buffers, Lane::count_for(buffers), whole,
-               buffers >= kFewestForeseen ? whole - 3 : 0};
+      size_ = {buffers, Lane::count_for(buffers), buffers / Lane::kBuffers, 0};
+      set_foresight(/*others_miss=*/false);
     }
+  }
+  void set_foresight(bool others_miss) noexcept {
+    const bool pays = others_miss || size_.buffers >= kFewestForeseen;
+    size_.lanes_foreseen = pays && size_.whole_lanes > 3 ? size_.whole_lanes - 3 : 0;
   }
 
   template <class Pool>
@@ -348,6 +351,7 @@ class Replacement {
       }
     }
     if (index < size_.lanes_foreseen) {
+      pool.prefetch_bucket(hash);  // The lookup has only shared it.
       foresee(pool, index);
     }
     if (ghost) {
@@ -404,7 +408,7 @@ class Replacement {
 
   BUFMAP_INLINE void count_miss(std::size_t index, Queue from) noexcept {
     if (index == 0) [[unlikely]] {  // The first lane stands for all.
-      tuning_.tick(from);
+      set_foresight(/*others_miss=*/tuning_.tick(from));
     }
   }
 

@@ -197,6 +197,9 @@ class Shared {
                                      std::uint64_t key_hash) const noexcept {
     prefetch_for_write(page(buffer));
     prefetch_for_write(&hints.set_of(Position(key.tag())));
+    prefetch_bucket(key_hash);
+  }
+  BUFMAP_INLINE void prefetch_bucket(std::uint64_t key_hash) const noexcept {
     map.prefetch(key_hash);
   }
   Locator locator(ClientRecord& record, std::uint8_t most_usage) const noexcept {

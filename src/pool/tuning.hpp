@@ -47,9 +47,12 @@ class Tuning {
   // ghosts have lately argued for a longer queue.
   unsigned allowance() const noexcept { return allowance_; }
 
-  // For the miss that ends a round of the lanes. `queue` gave its victim.
-  [[gnu::noinline]] void tick(Queue queue) noexcept {
+  // For the miss that ends a round of the lanes. `queue` gave its victim. Returns whether
+  // another client has ticked, unknown to this one.
+  [[gnu::noinline]] bool tick(Queue queue) noexcept {
+    bool is_behind = false;
     update([&](Values& values) {
+      is_behind = values.now != now_;
       ++values.now;
       if (queue == Queue::probation) {
         ++values.probation_clock;
@@ -60,6 +63,7 @@ class Tuning {
       }
       values.extra = std::min(values.extra, kMostExtra);
     });
+    return is_behind;
   }
 
   // A miss in lane `index` has found its ghost. Its weight is the number of lanes whose targets

@@ -101,7 +101,8 @@ class HintWriter {
   BUFMAP_INLINE static void add_to_count(HintArray::Overflows& count, int more) noexcept {
     for (std::uint8_t seen = count.load(relaxed); seen != INT8_MAX;) {
       const int sum = std::min(static_cast<std::int8_t>(seen) + more, INT8_MAX);
-      if (count.compare_exchange(seen, static_cast<std::uint8_t>(sum), seq_cst, relaxed)) [[likely]] {
+      if (count.compare_exchange(seen, static_cast<std::uint8_t>(sum), seq_cst, relaxed))
+          [[likely]] {
         break;
       }
     }

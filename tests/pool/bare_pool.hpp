@@ -35,6 +35,7 @@ class BarePool {
 
   static const std::byte* page(BufferId) { return nullptr; }
   static void prefetch_victim(BufferId, const detail::Key&, std::uint64_t) {}
+  static void prefetch_bucket(std::uint64_t) {}
 
   Replacement& client(unsigned index = 0) { return clients_[index]; }
   std::span<std::byte> area() const { return {replacement, Replacement::bytes(config.buffers)}; }
