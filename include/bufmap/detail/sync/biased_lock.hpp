@@ -75,8 +75,8 @@ class BiasedLock {
 
   // These two return false at the deadline, which may be kAtOnce or kNever.
   BUFMAP_INLINE bool lock_shared(ReaderLine& line, Instant deadline) noexcept {
-    if (is_on(bias_.load(relaxed))) [[likely]] {
-      if (try_mark(line)) [[likely]] {
+    if (const std::uint32_t bias = bias_.load(relaxed); is_on(bias)) [[likely]] {
+      if (try_mark(line, bias)) [[likely]] {
         return true;
       }
     } else if (deadline == kNever && try_visit(line)) [[likely]] {
@@ -120,14 +120,12 @@ class BiasedLock {
   static bool is_on(std::uint32_t bias) noexcept { return (bias & ~kLight) == kOn; }
 
   // If this is false, the line is marked all the same.
-  BUFMAP_INLINE bool try_mark(ReaderLine& line) noexcept {
+  BUFMAP_INLINE bool try_mark(ReaderLine& line, std::uint32_t bias) noexcept {
+    const Atomic<CompactLock::Word>& word = bias == kLight ? lock_.state_ : no_writer_;
     line.mark.exchange(1, seq_cst);
     // These pair with the releases in CompactLock::end_hold() and restore_bias().
-    if (bias_.load(seq_cst) == kOn) [[likely]] {
-      return true;
-    }
-    const CompactLock::Word writer = lock_.state_.load(seq_cst) & CompactLock::kWriter;
-    return writer == 0 && bias_.load(acquire) == kLight;
+    const CompactLock::Word writer = word.load(seq_cst) & CompactLock::kWriter;
+    return (writer | (bias_.load(seq_cst) ^ bias)) == 0;
   }
   BUFMAP_INLINE bool end_bias(Instant deadline) noexcept {
     if (bias_.load(relaxed) == kOff) [[likely]] {
@@ -179,6 +177,7 @@ class BiasedLock {
   // Every reader reads this line, and hardly anybody writes it.
   alignas(kLineBytes) Atomic<std::uint32_t> bias_{kOn};
   Atomic<std::uint32_t> covered_{0};
+  Atomic<CompactLock::Word> no_writer_{0};  // It stays zero, and saves try_mark() a branch.
 
   alignas(kLineBytes) CompactLock lock_;
   Atomic<std::uint32_t> debt_{0};
