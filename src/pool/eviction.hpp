@@ -46,6 +46,8 @@ class Evictor {
   Result<BufferId> reserve_idle_buffer() noexcept;
   bool try_evict(BufferId buffer, Word seen, Word bar, FirstError& failure) noexcept;
   bool try_evict_idle(BufferId buffer, Word obstacles, FirstError& failure) noexcept;
+  template <Word kClaim>
+  Word try_clean(BufferId buffer, FirstError& failure) noexcept;
 
  private:
   Result<BufferId> claim_any() noexcept;
@@ -53,8 +55,6 @@ class Evictor {
   BufferId claim_fallback() noexcept;
   BufferId remember(BufferId buffer) noexcept;
   void remove_page(BufferId buffer, std::uint64_t hash) noexcept;
-  template <Word kClaim>
-  Word try_clean(BufferId buffer, FirstError& failure) noexcept;
 
   Session<Design>& session_;
   Frames<Design>& frames_;

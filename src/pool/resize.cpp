@@ -5,8 +5,8 @@
 // and the page is evicted once the old ones have gone. A grow lifts kRetired, and then raises the
 // count. So outside a resize, a buffer is free and retired exactly if it is not active.
 //
-// Before a shrink retires any, it moves the pages that the policy would keep longest down into the
-// buffers of those that it would evict first.
+// Before a shrink retires any, the pages that the policy would keep longest change places with
+// lower ones that it would evict first.
 #include <chrono>
 
 #include "memory/mapping.hpp"
@@ -76,17 +76,26 @@ class Bargains {
 };
 
 // It gives up on a page that stays in use, which is then evicted as any other.
-void move_down(PoolClient& client, BufferId from, BufferId to) {
+bool move_down(PoolClient& client, BufferId from, BufferId to) {
   constexpr int kTries = 8;
   Session<PoolDesign>& session = client.session();
   SignedLock& moves = session.pool.control->moves.lock;
   const Key key = session.pool.descriptor(from).key();
-  for (int tries = 1; !client.placement().move(from, key, to) && tries < kTries; ++tries) {
-    if (session.await_lock(moves) != Status::ok) {
-      return;
+  for (int tries = 1; !client.placement().move(from, key, to); ++tries) {
+    if (tries == kTries || session.await_lock(moves) != Status::ok) {
+      return false;
     }
     moves.unlock();
   }
+  return true;
+}
+
+// A page that cannot be written would stop the shrink if it moved up.
+bool can_make_way(PoolClient& client, BufferId buffer, FirstError& failure) {
+  const Descriptor& descriptor = client.session().pool.descriptor(buffer);
+  const Word seen = descriptor.state();
+  return (seen & kInUse) == 0 && !descriptor.is_held() &&
+         ((seen & kDirty) == 0 || client.evictor().try_clean<0>(buffer, failure) != 0);
 }
 
 void keep_best_pages(PoolClient& client, BufferId from, BufferId to) {
@@ -103,10 +112,14 @@ void keep_best_pages(PoolClient& client, BufferId from, BufferId to) {
         if ((home = lower.next(worth)) == BUFMAP_NONE) {
           return;
         }
-      } while (!client.evictor().try_evict_idle(home, failure.any() ? kDirty : 0, failure));
-      session.pool.descriptor(home).make_free();
-      move_down(client, buffer, home);
-      session.replacement.freed(home);  // In case it still is.
+      } while (!can_make_way(client, home, failure));
+      // The lower page leaves only after the move, or a failed one would cost both pages. It
+      // leaves at once, since a move makes it look recent.
+      if (move_down(client, buffer, home) &&
+          client.evictor().try_evict_idle(buffer, kDirty, failure)) {
+        session.pool.descriptor(buffer).make_free();
+        session.replacement.freed(buffer);
+      }
     }
   }
 }

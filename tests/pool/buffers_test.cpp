@@ -145,7 +145,7 @@ TEST_F(PoolBuffers, AShrinkKeepsThePagesThatThePolicyWould) {
       client.get_exclusive(block(i % kHot))->modify()[0] = static_cast<std::byte>(i % kHot);
     }
     const BufferPool::Stats before = stats();
-    ASSERT_EQ(client.resize(2 * kHot), Status::ok);
+    ASSERT_EQ(client.resize(2UL * kHot), Status::ok);
     for (std::uint32_t i = 0; i < kHot; ++i) {
       ASSERT_EQ(client.get_shared(block(i))->data()[0], static_cast<std::byte>(i));
     }
