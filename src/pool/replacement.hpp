@@ -252,11 +252,13 @@ class Replacement {
   template <class Pool>
   BUFMAP_INLINE void refresh(const Pool& pool) noexcept {
     tuning_.refresh();
-    if (const std::size_t buffers = static_cast<std::uint32_t>(pool.active());
-        buffers != size_.buffers) [[unlikely]] {
-      size_ = {buffers, Lane::count_for(buffers), buffers / Lane::kBuffers, 0};
-      set_foresight(/*others_miss=*/false);
+    if (!pool.has_active(size_.buffers)) [[unlikely]] {
+      set_size(static_cast<std::uint32_t>(pool.active()));
     }
+  }
+  [[gnu::noinline]] void set_size(std::size_t buffers) noexcept {
+    size_ = {buffers, Lane::count_for(buffers), buffers / Lane::kBuffers, 0};
+    set_foresight(/*others_miss=*/false);
   }
   void set_foresight(bool others_miss) noexcept {
     const bool pays = others_miss || size_.buffers >= kFewestForeseen;
@@ -408,8 +410,11 @@ class Replacement {
 
   BUFMAP_INLINE void count_miss(std::size_t index, Queue from) noexcept {
     if (index == 0) [[unlikely]] {  // The first lane stands for all.
-      set_foresight(/*others_miss=*/tuning_.tick(from));
+      end_round(from);
     }
+  }
+  [[gnu::noinline]] void end_round(Queue from) noexcept {
+    set_foresight(/*others_miss=*/tuning_.tick(from));
   }
 
   template <class Pool, class TryEvict>
@@ -507,7 +512,7 @@ class Replacement {
   }
 
   Tuning tuning_;
-  Size size_{};
+  Size size_{SIZE_MAX, 0, 0, 0};  // No header has that count, even in damaged memory.
   Lane* lanes_;
   GhostPair* ghosts_;
   FreeBuffers free_;

@@ -172,6 +172,10 @@ class Shared {
     }
     return static_cast<BufferId>(count);
   }
+  // A shorter way to see that a count from active() still holds.
+  BUFMAP_INLINE bool has_active(std::size_t count) const noexcept {
+    return header->active.load(relaxed) == count;
+  }
   // The stride is a number of buffers, as a fraction of the pool. It is near the golden ratio, so
   // that a run of blocks spreads evenly, and coprime to the count, so that no two of them collide.
   void set_active(BufferId count) const noexcept {

@@ -49,7 +49,7 @@ class Tuning {
 
   // For the miss that ends a round of the lanes. `queue` gave its victim. Returns whether
   // another client has ticked, unknown to this one.
-  [[gnu::noinline]] bool tick(Queue queue) noexcept {
+  bool tick(Queue queue) noexcept {
     bool is_behind = false;
     update([&](Values& values) {
       is_behind = values.now != now_;

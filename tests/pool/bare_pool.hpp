@@ -28,6 +28,7 @@ class BarePool {
   }
 
   BufferId active() const { return static_cast<BufferId>(config.buffers); }
+  bool has_active(std::size_t count) const { return config.buffers == count; }
   Descriptor& descriptor(BufferId buffer) const {
     return descriptors_[static_cast<std::size_t>(buffer)];
   }

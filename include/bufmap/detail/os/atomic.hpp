@@ -86,7 +86,11 @@ class Atomic {
   BUFMAP_INLINE bool equals(T value, [[maybe_unused]] Site site = Site()) const noexcept {
 #if defined(__x86_64__) && !defined(BUFMAP_OBSERVED)
     bool same;
-    asm volatile("cmp %2, %1" : "=@cce"(same) : "m"(value_), "r"(value));
+    if constexpr (sizeof(T) == 4) {  // A constant needs no register, but then the size is named.
+      asm volatile("cmp{l %2, %1| %1, %2}" : "=@cce"(same) : "m"(value_), "re"(value));
+    } else {
+      asm volatile("cmp %2, %1" : "=@cce"(same) : "m"(value_), "r"(value));
+    }
     return same;
 #else
     return load(relaxed, site) == value;

@@ -102,7 +102,7 @@ class HintArray {
         id_bits_(static_cast<unsigned>(std::bit_width(capacity | kLeastIdMask))),
         id_mask_((1U << id_bits_) - 1) {}
 
-  BUFMAP_INLINE bool in_use() const noexcept { return in_use_->load(relaxed) != 0; }
+  BUFMAP_INLINE bool in_use() const noexcept { return !in_use_->equals(0); }
   void stop_using() const noexcept { in_use_->store(0, relaxed); }
   bool fits(BufferId buffer) const noexcept {
     return static_cast<std::uint32_t>(buffer) < id_mask_;
