@@ -86,7 +86,7 @@ class Atomic {
   BUFMAP_INLINE bool equals(T value, [[maybe_unused]] Site site = Site()) const noexcept {
 #if defined(__x86_64__) && !defined(BUFMAP_OBSERVED)
     bool same;
-    if constexpr (sizeof(T) == 4) {  // A constant needs no register, but then the size is named.
+    if constexpr (sizeof(T) == 4) {  // NOLINT(bugprone-branch-clone): this one takes a constant.
       asm volatile("cmp{l %2, %1| %1, %2}" : "=@cce"(same) : "m"(value_), "re"(value));
     } else {
       asm volatile("cmp %2, %1" : "=@cce"(same) : "m"(value_), "r"(value));
