@@ -34,7 +34,6 @@ class HintWriter {
     const HintArray::Hash hash = client.table.hints.hash(tag);
     place_ = client.table.hints.place(hash);
     prefetch_for_write(place_.set);
-    prefetch_for_read(&client.table.hints.overflows(*place_.set));
     TableClientRecord& record = *client.record;
     record.hint_position.set(hash.position);
     record.hint_fingerprint.set(hash.fingerprint);
