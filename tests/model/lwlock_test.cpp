@@ -147,6 +147,9 @@ TEST(CompactModel, ReadersPassTheWakeUpOn) {
 TEST(CompactModel, AWriterThatTimesOutStrandsNobody) {
   check_scripts<CompactSubject>(model::bounded(2, 0), {"r", "W", "r"});
   check_scripts<CompactSubject>(model::bounded(2, 0), {"ww", "W", "w"});
+  // One time-out passes the other's deadline too, which may then give up with no sleep.
+  check_scripts<CompactSubject>(model::seeded(20000), {"ww", "W", "W", "w"});
+  check_scripts<CompactSubject>(model::seeded(20000), {"www", "WW", "WW", "WW", "w"});
 }
 
 // There are enough writes that writers queue for a handoff and readers stay counted.

@@ -123,6 +123,22 @@ TEST(PoolViewsModel, AScanMissesNoPageThatMoves) {
   EXPECT_GT(moves, 0U);
 }
 
+// A database's pages are found by a scan of every buffer. A view moves one, and pins none.
+TEST(PoolViewsModel, AScanMissesNoPageThatMovesAsItsDatabaseIsForgotten) {
+  std::uint64_t moves = 0;
+  search([&] {
+    World world(3, kCold, 2, true);
+    const std::uint32_t misplaced = load_misplaced(world);
+    Status forgotten = Status::ok;
+    bufmap_page_view view{};
+    model::run({[&] { forgotten = world.client(0).forget(Range::database(tag_of(0).database)); },
+                [&] { static_cast<void>(world.client(1).view(tag_of(misplaced), view)); }});
+    EXPECT_TRUE(forgotten == Status::page_pinned || world.stats().dirty == 0);
+    moves += world.pool().counters().moves;
+  });
+  EXPECT_GT(moves, 0U);
+}
+
 // The hint names another block, as a wrong one nearly always does.
 TEST(PoolViewsModel, AWrongHintFailsNoDrop) {
   search_cold_and_hot([](std::uint32_t hot_after) {
