@@ -116,7 +116,7 @@ std::int32_t TableClient::erase(const Tag& tag, BufferId only) noexcept {
   }
   const Key key = Key::of(tag);
   Bucket& bucket = table.bucket_of(key);
-  bucket.prefetch_for_writer();
+  Bucket::prefetch_for_writer(&bucket);
   return table.hints.in_use() ? erase_key(*this, key, bucket, only, HintWriter(*this, tag))
                               : erase_key(*this, key, bucket, only, {});
 }

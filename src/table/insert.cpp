@@ -147,7 +147,7 @@ std::int32_t TableClient::insert(const Tag& tag, BufferId buffer) noexcept {
   }
   const Key key = Key::of(tag);
   Bucket& bucket = table.bucket_of(key);
-  bucket.prefetch_for_writer();
+  Bucket::prefetch_for_writer(&bucket);
   if (!table.hints.in_use()) [[unlikely]] {
     return insert_bare(*this, key.database, key.fork, key.block, bucket, buffer);
   }

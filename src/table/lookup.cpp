@@ -13,14 +13,17 @@ namespace bufmap::detail {
 }
 
 // A buffer manager inserts the tag that it has missed. This asks for the lines that the insert
-// would otherwise wait for alone: its hint set, and the bucket where it may borrow a node.
+// would otherwise wait for alone: its hint set, and the bucket where it would borrow a node.
 [[gnu::noinline]] std::int32_t TableClient::miss_before_insert(std::uint64_t database,
                                                                std::uint64_t fork,
                                                                std::uint32_t block,
                                                                Bucket& bucket) noexcept {
   inserted_since_miss = false;
   prefetch_for_write(table.hints.place(Key{database, fork, block}.tag()).set);
-  bucket.prefetch_for_writer();
+  Bucket::prefetch_for_writer(&bucket);
+  if (bucket.free_nodes() == 0) {  // A line that is not needed would be taken from its writer.
+    Bucket::prefetch_for_writer(&bucket + 1);
+  }
   return BUFMAP_NONE;
 }
 

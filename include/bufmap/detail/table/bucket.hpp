@@ -55,16 +55,14 @@ class alignas(kLineBytes) Bucket {
  public:
   // Where cache lines are 64 bytes, the keys lie in the second, whose miss can overlap the first's.
   BUFMAP_INLINE void prefetch_keys() const noexcept { prefetch_for_read(databases_); }
+  // These two take an address, which may lie just past the last bucket.
   BUFMAP_INLINE static void prefetch(const Bucket* bucket) noexcept {
     prefetch_for_read(bucket);
     prefetch_for_read(reinterpret_cast<const std::byte*>(bucket) + offsetof(Bucket, databases_));
   }
-  // A writer often needs the next bucket too, because chains borrow their nodes there first. A
-  // prefetch past the last bucket is harmless.
-  BUFMAP_INLINE void prefetch_for_writer() const noexcept {
-    prefetch_for_write(this);
-    prefetch_for_write(databases_);
-    prefetch(this + 1);
+  BUFMAP_INLINE static void prefetch_for_writer(const Bucket* bucket) noexcept {
+    prefetch_for_write(bucket);
+    prefetch_for_write(reinterpret_cast<const std::byte*>(bucket) + offsetof(Bucket, databases_));
   }
   BUFMAP_INLINE void prefetch_for_batch() const noexcept {
     prefetch_in_bulk(this);
