@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "pool/forecast.hpp"
 #include "pool/writes.hpp"
 
 namespace bufmap::detail::pool {
@@ -45,6 +46,7 @@ class Cleaner {
   Writer<Design>& writer_;
   const Shared<Design>& pool_ = session_.pool;
   Atomic<std::uint32_t>& bell_ = pool_.control->io.cleaners_sleep;
+  std::size_t lane_ = 0;        // Where its next step looks first.
   std::size_t idle_lanes_ = 0;  // Those that it has seen since it last had work or a nap.
   Instant nap_ = kNever;
   bool has_failed_ = false;  // Until a victim's write succeeds, each goes alone.
@@ -83,7 +85,7 @@ Status Cleaner<Design>::step(std::size_t budget, std::size_t& written) noexcept 
     }
     return list.size() < budget && !report.error.any();
   };
-  idle_lanes_ += session_.replacement.for_each_next_victim(pool_, visit, budget);
+  idle_lanes_ += Forecast(pool_, session_.replacement).for_each_next_victim(lane_, visit, budget);
   list.sort_in_file_order();
   writer_.write_cold(list.pages(), report);
   written = report.written;
@@ -119,7 +121,7 @@ template <class Design>
       return (seen & kDirty) == 0 ||
              (list.add(tag_in(next), next) == Status::ok && list.size() < kMostPages);
     };
-    session_.replacement.for_each_own_victim(pool_, visit, kMissesAhead);
+    Forecast(pool_, session_.replacement).for_each_own_victim(visit, kMissesAhead);
     list.sort_in_file_order();
     writer_.write_cold(list.pages(), report);
   }

@@ -129,6 +129,9 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     return (seen & kValid) != 0 && holds(key);
   }
 
+  // Whether a client could claim it in the state `seen`, unless a slot has a pin.
+  bool is_idle(Word seen) const noexcept { return (seen & kInUse) == 0 && !is_held(); }
+
   bool claim_read_ahead(const Signature& self) noexcept {
     for (Word seen = state(); (seen & kReadAhead) != 0;) {
       if (replace(seen, (seen & ~kReadAhead) | kClaimed | self.claimer)) {

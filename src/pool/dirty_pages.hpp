@@ -55,9 +55,8 @@ Status DirtyPages<Design>::walk(Visit visit) noexcept {
 
 template <class Design>
 Status DirtyPages<Design>::list(const std::optional<Range>& range, PageList& list) noexcept {
-  constexpr std::uint64_t kAlwaysCheap = 16;
   if (const auto lookups = range ? finder_.count_lookups(*range) : std::nullopt;
-      lookups && (*lookups <= kAlwaysCheap || pool_.dirty.has_more_than(*lookups))) {
+      lookups && (*lookups <= kFewLookups || pool_.dirty.has_more_than(*lookups))) {
     const Status status = finder_.list_pages(range, kUnwritten, list);
     const auto pages = list.pages();
     const auto end = std::remove_if(pages.begin(), pages.end(), [&](const ListedPage& page) {

@@ -253,7 +253,7 @@ bool Evictor<Design>::try_evict_idle(BufferId buffer, Word obstacles,
                                      FirstError& failure) noexcept {
   const Descriptor& descriptor = pool_.descriptor(buffer);
   const Word seen = descriptor.state();
-  return (seen & (kInUse | obstacles)) == 0 && !descriptor.is_held() &&
+  return (seen & obstacles) == 0 && descriptor.is_idle(seen) &&
          try_evict(buffer, seen, kReserved, failure);
 }
 

@@ -11,14 +11,14 @@
 
 namespace bufmap::detail::pool {
 
+inline constexpr std::uint64_t kFewLookups = 16;  // So many cost less than any other way to list.
+
 template <class Design>
 class Finder {
  public:
   Finder(Session<Design>& session, Reads<Design>& reads) noexcept
       : session_(session), reads_(reads) {}
 
-  template <class Scan>
-  Status without_moves(Scan scan) noexcept;
   Status list_pages(const std::optional<Range>& range, Word flags, PageList& list) noexcept;
   // How many lookups list_pages() makes for the range, or nothing if it scans.
   std::optional<std::uint64_t> count_lookups(const Range& range) const noexcept {
@@ -51,7 +51,7 @@ class Finder {
 // It returns nothing if a scan would be faster.
 template <class Design>
 auto Finder<Design>::blocks_to_look_up(const Range& range) const noexcept -> std::optional<Blocks> {
-  constexpr std::uint64_t kScannedPerLookup = 16, kAlwaysCheap = 16;
+  constexpr std::uint64_t kScannedPerLookup = 16;
   const auto& [scope, first, last_block] = range.fields();
   auto [forks, last] = pool_.extent(first).bounds();
   std::uint64_t start = 0;
@@ -65,7 +65,7 @@ auto Finder<Design>::blocks_to_look_up(const Range& range) const noexcept -> std
   const Blocks blocks{forks, start, last};
   if (scope == BUFMAP_SCOPE_DATABASE ||
       (scope == BUFMAP_SCOPE_RELATION && (forks & Extent::kOtherForks) != 0) ||
-      blocks.count() > kAlwaysCheap + pool_.config.buffers / kScannedPerLookup) {
+      blocks.count() > kFewLookups + pool_.config.buffers / kScannedPerLookup) {
     return std::nullopt;
   }
   return blocks;
@@ -107,10 +107,18 @@ Status Finder<Design>::scan_for_pages(const std::optional<Range>& range, Word fl
   return status;
 }
 
-// Returns `Status scan()`, during which no page changed buffers. It may call that twice.
+// Lists each page of the range, or of the pool, whose state has one of `flags` throughout the call.
+// It may list other tags of the range too.
 template <class Design>
-template <class Scan>
-Status Finder<Design>::without_moves(Scan scan) noexcept {
+Status Finder<Design>::list_pages(const std::optional<Range>& range, Word flags,
+                                  PageList& list) noexcept {
+  const auto scan = [&] {
+    list.keep_first(0);
+    const std::optional<Blocks> blocks = range ? blocks_to_look_up(*range) : std::nullopt;
+    return blocks ? look_up_pages(*range, *blocks, flags, list)
+                  : scan_for_pages(range, flags, list);
+  };
+  // Small drops and flushes would all queue for the lock, so it is taken only after a move.
   MoveJournal& moves = pool_.control->moves;
   const std::uint64_t count = moves.count();
   Status status = scan();
@@ -120,19 +128,6 @@ Status Finder<Design>::without_moves(Scan scan) noexcept {
     moves.lock.unlock();
   }
   return status;
-}
-
-// Lists each page of the range, or of the pool, whose state has one of `flags` throughout the call.
-// It may list other tags of the range too.
-template <class Design>
-Status Finder<Design>::list_pages(const std::optional<Range>& range, Word flags,
-                                  PageList& list) noexcept {
-  return without_moves([&] {
-    list.keep_first(0);
-    const std::optional<Blocks> blocks = range ? blocks_to_look_up(*range) : std::nullopt;
-    return blocks ? look_up_pages(*range, *blocks, flags, list)
-                  : scan_for_pages(range, flags, list);
-  });
 }
 
 // Waits until the page is open, unclaimed and not being written, and returns its buffer and, in

@@ -115,51 +115,6 @@ class Replacement {
     join(to, queue);
   }
 
-  // Shows the pages at the fronts of each lane's queues to `bool visit(buffer, state)`, unless they
-  // are in use or have earned another turn. It looks at a lane for each page of the caller's
-  // `budget`, or at 16, and stops sooner if visit() returns false. The next call goes on from
-  // there. It writes nothing shared, and returns how many lanes it has finished with.
-  template <class Pool, class Visit>
-  std::size_t for_each_next_victim(const Pool& pool, Visit visit, std::size_t budget) noexcept {
-    refresh(pool);
-    return look_ahead(pool, look_ahead_lane_, std::max(budget, kMostLanes), kLookAhead, visit);
-  }
-  // The same, for the pages that this client's own next `misses` are likely to take.
-  template <class Pool, class Visit>
-  void for_each_own_victim(const Pool& pool, Visit visit, std::size_t misses) noexcept {
-    refresh(pool);
-    const std::size_t ring = ring_size(pool);
-    for (std::size_t step = 1; step < std::min(ring, misses); ++step) {
-      const Load& load = ring_[(ring_next_ + step) % ring];
-      const Word seen = pool.descriptor(load.buffer).state();
-      if (is_on_probation(pool, load) && is_next(pool.descriptor(load.buffer), seen) &&
-          !visit(load.buffer, seen)) {
-        return;
-      }
-    }
-    if (std::size_t lane = record_->lane.load(relaxed); ring == 0) {
-      const auto depth = std::clamp<std::size_t>(misses / size_.lanes, 1, kLookAhead);
-      look_ahead(pool, lane, misses, static_cast<unsigned>(depth), visit);
-    }
-  }
-
-  // A rank of how long the policy would keep the buffer's page. It is zero if there is none.
-  static constexpr unsigned kHighestWorth = 5;
-  template <class Pool>
-  unsigned worth(const Pool& pool, BufferId buffer) noexcept {
-    const Descriptor& descriptor = pool.descriptor(buffer);
-    if (!has_page(descriptor.state())) {
-      return 0;
-    }
-    if (was_reused(descriptor)) {
-      return kHighestWorth;
-    }
-    tuning_.refresh();
-    const Mark mark = mark_of(buffer);
-    const auto is_within = [&](Tick ticks) { return mark.is_within(ticks, tuning_.now()); };
-    return mark.queue() == Queue::probation ? 1 : is_within(16) ? 4 : is_within(64) ? 3 : 2;
-  }
-
   // From now on this client's misses take turns in `buffers` buffers. Zero ends that.
   template <class Pool>
   Status set_ring(const Pool& pool, std::size_t buffers) noexcept {
@@ -181,9 +136,11 @@ class Replacement {
   }
 
  private:
+  template <class Pool>
+  friend class Forecast;
+
   static constexpr unsigned kMostAwaited = 16;  // The length to which rule 5 grows probation.
   static constexpr Tick kAwaitedTicks = 64;
-  static constexpr unsigned kLookAhead = 8;  // In each queue, for the cleaner.
   // A smaller pool keeps all but its pages in the processor's cache, unless other clients miss too.
   static constexpr std::size_t kFewestForeseen = 8192;
   static constexpr std::size_t kMostLanes = 16;  // That one miss tries.
@@ -275,30 +232,6 @@ class Replacement {
     const Descriptor& descriptor = pool.descriptor(buffer);
     return Usage::of(descriptor) == 0 && has_page(descriptor.state()) &&
            mark_of(buffer).is_within(kAwaitedTicks, tuning_.now());
-  }
-
-  static bool is_next(const Descriptor& descriptor, Word seen) noexcept {
-    return has_page(seen) && !is_in_use(seen) && !descriptor.is_held() && !was_reused(descriptor);
-  }
-  // Visits `depth` pages in each queue of up to `lanes` lanes, and advances `lane` past them.
-  template <class Pool, class Visit>
-  std::size_t look_ahead(const Pool& pool, std::size_t& lane, std::size_t lanes, unsigned depth,
-                         Visit& visit) const noexcept {
-    bool goes_on = true;
-    const auto show = [&](BufferId buffer) {
-      const Word seen = pool.descriptor(buffer).state();
-      const bool counts = is_next(pool.descriptor(buffer), seen);
-      goes_on = goes_on && (!counts || visit(buffer, seen));
-      return counts;
-    };
-    std::size_t done = 0;
-    for (; done < std::min(lanes, size_.lanes); ++done, ++lane) {
-      queues_of(pool, lane %= size_.lanes).look_ahead(depth, show);
-      if (!goes_on) {
-        break;
-      }
-    }
-    return done;
   }
 
   // Rule 4. Without it, a scan that gets a page for each of its rows would look like reuse.
@@ -523,7 +456,6 @@ class Replacement {
   Tick last_tick_ = 0;
   PrivateArray<Load> ring_;
   std::size_t ring_next_ = 0;
-  std::size_t look_ahead_lane_ = 0;  // Where for_each_next_victim() goes on.
 };
 
 }  // namespace bufmap::detail::pool

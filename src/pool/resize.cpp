@@ -11,6 +11,7 @@
 
 #include "memory/mapping.hpp"
 #include "os/errors.hpp"
+#include "pool/forecast.hpp"
 #include "pool/instance.hpp"
 
 namespace bufmap::detail {
@@ -52,6 +53,10 @@ Status evict_retired(PoolClient& client, BufferId buffer) {
   }
 }
 
+unsigned worth_of(Session<PoolDesign>& session, BufferId buffer) {
+  return Forecast(session.pool, session.replacement).worth(buffer);
+}
+
 // The cheapest buffers among the first `count`, each offered once.
 class Bargains {
  public:
@@ -61,7 +66,7 @@ class Bargains {
   BufferId next(unsigned limit) {
     for (; worth_ < limit; ++worth_, next_ = 0) {
       while (next_ < count_) {
-        if (session_.replacement.worth(session_.pool, next_++) == worth_) {
+        if (worth_of(session_, next_++) == worth_) {
           return next_ - 1;
         }
       }
@@ -94,7 +99,7 @@ bool move_down(PoolClient& client, BufferId from, BufferId to) {
 bool can_make_way(PoolClient& client, BufferId buffer, FirstError& failure) {
   const Descriptor& descriptor = client.session().pool.descriptor(buffer);
   const Word seen = descriptor.state();
-  return (seen & kInUse) == 0 && !descriptor.is_held() &&
+  return descriptor.is_idle(seen) &&
          ((seen & kDirty) == 0 || client.evictor().try_clean<0>(buffer, failure) != 0);
 }
 
@@ -102,9 +107,9 @@ void keep_best_pages(PoolClient& client, BufferId from, BufferId to) {
   Session<PoolDesign>& session = client.session();
   Bargains lower(client, to);
   FirstError failure;  // After a failed write, only clean pages make way.
-  for (unsigned worth = Replacement::kHighestWorth; worth != 0; --worth) {
+  for (unsigned worth = kHighestWorth; worth != 0; --worth) {
     for (BufferId buffer = to; buffer < from; ++buffer) {
-      if (session.replacement.worth(session.pool, buffer) != worth) {
+      if (worth_of(session, buffer) != worth) {
         continue;
       }
       BufferId home = BUFMAP_NONE;

@@ -18,9 +18,7 @@ class BareTable : public Table {
 
   // `hash` is a key's under the table's seed.
   BUFMAP_INLINE void prefetch(std::uint64_t hash) const noexcept {
-    const Bucket* bucket = &view_.bucket_at(hash);
-    Bucket::prefetch_for_writer(bucket);
-    Bucket::prefetch(bucket + 1);  // Chains borrow their nodes there first.
+    Bucket::prefetch_for_writer(&view_.bucket_at(hash));
   }
   // The second half of a client's line of hazards: eight words that the table leaves alone.
   Atomic<std::uint64_t>* spare_words(std::uint32_t slot) const noexcept {

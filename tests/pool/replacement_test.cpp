@@ -5,9 +5,12 @@
 
 #include "pool/bare_pool.hpp"
 #include "pool/fixture.hpp"
+#include "pool/forecast.hpp"
 
 namespace bufmap::test {
 namespace {
+
+using detail::pool::Forecast;
 
 // Every page exists, and has the value that was last written to it.
 struct EndlessStorage : FakeStorage {
@@ -449,12 +452,15 @@ TEST(Lanes, TheNextVictimsAreKnownAhead) {
   get_all(pool, 0, kBuffers);
   std::minstd_rand random;
   unsigned foreseen = 0;
+  std::size_t lane = 0;
   for (unsigned round = 0; round < kRounds; ++round) {
     const std::vector<std::byte> before(pool.area().begin(), pool.area().end());
     std::set<BufferId> next;
-    pool.client(1).for_each_next_victim(
-        pool, [&](BufferId buffer, BarePool::Word /*state*/) { return next.insert(buffer).second; },
-        SIZE_MAX);
+    Forecast(pool, pool.client(1))
+        .for_each_next_victim(
+            lane,
+            [&](BufferId buffer, BarePool::Word /*state*/) { return next.insert(buffer).second; },
+            SIZE_MAX);
     ASSERT_TRUE(std::ranges::equal(before, pool.area()));
     ASSERT_LE(next.size(), kBuffers / 4);
     for (unsigned misses = 0; misses < kMissesInARound;) {
@@ -472,6 +478,7 @@ TEST(Lanes, ALookAheadCostsWhatItsBudgetAllows) {
   constexpr unsigned kLanes = 128, kBudget = 32;
   BarePool pool(kLanes * 64UL);
   get_all(pool, 0, kLanes * 64);
+  std::size_t lane = 0;
   for (int round = 0; round < 2; ++round) {
     for (unsigned call = 1; call <= kLanes / kBudget; ++call) {
       std::set<BufferId> lanes;
@@ -479,7 +486,7 @@ TEST(Lanes, ALookAheadCostsWhatItsBudgetAllows) {
         lanes.insert(buffer / 64);
         return true;
       };
-      EXPECT_EQ(pool.client().for_each_next_victim(pool, visit, kBudget), kBudget);
+      EXPECT_EQ(Forecast(pool, pool.client()).for_each_next_victim(lane, visit, kBudget), kBudget);
       EXPECT_EQ(lanes.size(), kBudget);
     }
     get_all(pool, 100'000, kLanes);  // Each lane has a new front.
@@ -489,15 +496,17 @@ TEST(Lanes, ALookAheadCostsWhatItsBudgetAllows) {
 TEST(Lanes, ALookAheadThatStopsGoesOnInTheSameLane) {
   BarePool pool(256);
   get_all(pool, 0, 256);
+  std::size_t lane = 0;
   for (const BufferId stop : {128, 0}) {
     BufferId last = BUFMAP_NONE;
-    pool.client().for_each_next_victim(
-        pool,
-        [&](BufferId buffer, BarePool::Word /*state*/) {
-          last = buffer;
-          return buffer < stop;
-        },
-        SIZE_MAX);
+    Forecast(pool, pool.client())
+        .for_each_next_victim(
+            lane,
+            [&](BufferId buffer, BarePool::Word /*state*/) {
+              last = buffer;
+              return buffer < stop;
+            },
+            SIZE_MAX);
     EXPECT_EQ(last / 64, 2);
   }
 }
