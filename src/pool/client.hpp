@@ -273,6 +273,7 @@ template <LockMode kMode, Contents kContents>
   for (;; session_.record.retries.add()) {
     const Key key = Key::load(tag);
     const std::uint64_t hash = session_.pool.hash(key);
+    session_.pool.prefetch_bucket(hash);  // If the lookup shared it, an insert would wait again.
     const BufferId buffer = session_.map.lookup(key, hash);
     status = buffer < 0 ? loader_.try_load(tag, hash, kMode, pin, kContents)
                         : get_mapped(buffer, tag, kMode, pin);

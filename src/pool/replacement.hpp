@@ -286,7 +286,6 @@ class Replacement {
       }
     }
     if (index < size_.lanes_foreseen) {
-      pool.prefetch_bucket(hash);  // The lookup has only shared it.
       foresee(pool, index);
     }
     if (ghost) {
