@@ -66,6 +66,13 @@ int bufmap_table_create(void* memory, size_t bytes, size_t capacity, size_t max_
                         : config.status());
 }
 
+int bufmap_table_create_in_zeros(void* memory, size_t bytes, size_t capacity, size_t max_clients,
+                                 const bufmap_table_options* options) {
+  const auto config = to_table_config(capacity, max_clients, options);
+  return to_code(config ? Table::create_in_zeros(to_memory(memory, bytes), *config).status()
+                        : config.status());
+}
+
 int bufmap_table_place(bufmap_segment* segment, const char* name, size_t capacity,
                        size_t max_clients, const bufmap_table_options* options, void** memory,
                        size_t* bytes) {

@@ -31,7 +31,7 @@
 #include "extension/module.h"
 #else
 #define BUFMAP_SHMEM_NAME "bufmap buffer table" /* The name in pg_shmem_allocations. */
-extern int BufTableLookupHint(const BufferTag* tag); /* bufmap_pin.h calls it. */
+extern int BufTableLookupHint(const BufferTag* tag); /* bufmap_guess.h calls it. */
 #endif
 
 #if PG_VERSION_NUM >= 190000
@@ -107,8 +107,9 @@ static Size bytes_for(int size) {
 static void create_table(int size) {
   /* Users choose which pages are cached, so they must not know which ones collide. */
   const bufmap_table_options options = {.seed = pg_prng_uint64(&pg_global_prng_state)};
-  const int status =
-      bufmap_table_create(table_memory, table_bytes, (size_t)size, process_limit(), &options);
+  /* Shared memory is a fresh mapping, also after a crash, and no part is handed out twice. */
+  const int status = bufmap_table_create_in_zeros(table_memory, table_bytes, (size_t)size,
+                                                  process_limit(), &options);
 
   /* After any crash the postmaster builds the table anew, so no backend is ever judged. */
   bufmap_supervise_children();

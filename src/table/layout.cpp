@@ -81,10 +81,8 @@ Result<std::size_t> table_bytes(const Table::Config& config, Format format) {
   return Layout(config, format).bytes();
 }
 
-Result<TableView> create_table(Memory memory, const Table::Config& config, Format format) {
-  if (const auto header = clear_for<TableHeader>(memory, table_bytes(config, format)); !header) {
-    return header.status();
-  }
+// Zeros are an empty table in all but its header.
+TableView write_header(Memory memory, const Table::Config& config, Format format) {
   const TableView view = view_of(memory, config, format);
   view.header->capacity = config.capacity;
   view.header->max_clients = config.max_clients;
@@ -93,6 +91,11 @@ Result<TableView> create_table(Memory memory, const Table::Config& config, Forma
   view.header->hints_in_use.store(1, relaxed);
   view.header->stamp.seal(format);
   return view;
+}
+
+Result<TableView> create_table(Memory memory, const Table::Config& config, Format format) {
+  const auto header = clear_for<TableHeader>(memory, table_bytes(config, format));
+  return header ? Result<TableView>(write_header(memory, config, format)) : header.status();
 }
 
 Result<TableView> open_table(Memory memory, Format format) {
@@ -133,6 +136,17 @@ Result<std::size_t> Table::bytes(const Config& config) noexcept {
 Result<Table> Table::create(Memory memory, const Config& config) noexcept {
   const auto view = detail::create_table(memory, config, detail::kTableFormat);
   return view ? Result<Table>(Table(*view)) : view.status();
+}
+
+// create() names what is wrong with the arguments, and clears memory that has plainly been used.
+Result<Table> Table::create_in_zeros(Memory memory, const Config& config) noexcept {
+  const Result<std::size_t> needed = bytes(config);
+  if (!needed || detail::check_memory(memory, *needed) != Status::ok ||
+      std::ranges::any_of(memory.first(sizeof(detail::TableHeader)),
+                          [](std::byte byte) { return byte != std::byte{0}; })) {
+    return create(memory, config);
+  }
+  return Table(detail::write_header(memory, config, detail::kTableFormat));
 }
 
 Result<Table> Table::open(Memory memory) noexcept {

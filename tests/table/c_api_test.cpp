@@ -1,6 +1,10 @@
 // The C API, and its errors.
 #include <bufmap/bufmap.h>
 
+#include <sys/mman.h>
+
+#include <algorithm>
+
 #include "table/fixture.hpp"
 
 namespace bufmap::test {
@@ -71,6 +75,35 @@ TEST_F(TableCApi, CreateNamesEachFault) {
   EXPECT_EQ(bufmap_table_bytes(100, 2, &future), 0U);
   EXPECT_EQ(bufmap_table_bytes(SIZE_MAX, 2, nullptr), 0U);
   EXPECT_EQ(bufmap_table_check(base_, bytes_, nullptr), BUFMAP_OK) << "a refusal writes nothing";
+}
+
+TEST_F(TableCApi, CreateInZerosTouchesOnlyTheHeader) {
+  constexpr std::size_t kCapacity = 10'000, kLargestPage = 65536;
+  const std::size_t bytes = bufmap_table_bytes(kCapacity, 2, nullptr);
+  const SharedMemory zeros(bytes), cleared(bytes);
+  std::ranges::fill(zeros.span(), std::byte{0});
+  const Memory rest = zeros.span().subspan(kLargestPage);
+  ASSERT_EQ(mprotect(rest.data(), rest.size(), PROT_NONE), 0);
+  EXPECT_EQ(bufmap_table_create_in_zeros(zeros.data(), bytes, kCapacity, 2, nullptr), BUFMAP_OK);
+  ASSERT_EQ(mprotect(rest.data(), rest.size(), PROT_READ), 0);
+  ASSERT_EQ(bufmap_table_create(cleared.data(), bytes, kCapacity, 2, nullptr), BUFMAP_OK);
+  EXPECT_TRUE(std::ranges::equal(zeros.span(), cleared.span()));
+}
+
+TEST_F(TableCApi, CreateInZerosNamesFaultsAndClearsAnEarlierTable) {
+  const auto create = [](void* memory, std::size_t bytes, std::size_t capacity) {
+    return bufmap_table_create_in_zeros(memory, bytes, capacity, 2, nullptr);
+  };
+  const SharedMemory other(bytes_);
+  std::ranges::fill(other.span(), std::byte{0});
+  EXPECT_EQ(create(nullptr, bytes_, 100), BUFMAP_E_NULL_ARGUMENT);
+  EXPECT_EQ(create(other.data(), bytes_ - 1, 100), BUFMAP_E_SHORT_MEMORY);
+  EXPECT_EQ(create(other.data(), bytes_, 0), BUFMAP_E_BAD_CAPACITY);
+
+  ASSERT_EQ(bufmap_insert(client_, &tag_, 1), BUFMAP_NONE);
+  std::ranges::copy(memory_.span(), other.span().begin());
+  ASSERT_EQ(create(other.data(), bytes_, 100), BUFMAP_OK);
+  EXPECT_EQ(Table::open(other.span())->stats().size, 0U);
 }
 
 TEST_F(TableCApi, AttachNamesEachFault) {

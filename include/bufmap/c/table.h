@@ -37,6 +37,12 @@ BUFMAP_API size_t bufmap_table_bytes(size_t capacity, size_t max_clients,
 BUFMAP_API int bufmap_table_create(void* memory, size_t bytes, size_t capacity, size_t max_clients,
                                    const bufmap_table_options* options);
 
+/** The same for memory that is all zeros, such as a fresh mapping. It writes only a header, so
+ * other pages are not allocated until they are used. */
+BUFMAP_API int bufmap_table_create_in_zeros(void* memory, size_t bytes, size_t capacity,
+                                            size_t max_clients,
+                                            const bufmap_table_options* options);
+
 /** Takes a client slot. When none is free it first recovers those of dead processes. */
 BUFMAP_API int bufmap_attach(void* memory, size_t bytes, bufmap_client** client);
 
