@@ -8,26 +8,25 @@
  *  3. Code that counts a BM_VALID buffer's pins allows for a brief one from a process that has no
  *     lock on its relation, since the background writer and the clock sweep take such pins.
  *
- * The table's answer is only a hint. The pin is a compare-and-swap from a state that has BM_VALID
- * and no header lock, so it never lands on a free buffer, an emptied victim or a read in progress.
- * The tag is compared before it, which turns away nearly every wrong hint, and again after it, when
- * rule 1 keeps the tag fixed. The two differ only if the buffer was evicted and filled again in
- * between and came back to the same state. That stray pin is of the kind in rule 3, and is dropped
- * at once. ReadRecentBuffer follows the same steps from PostgreSQL 19 on.
+ * The buffer is only a guess. The pin is a compare-and-swap from a state that has BM_VALID and no
+ * header lock, so it never lands on a free buffer, an emptied victim or a read in progress. The tag
+ * is compared before it, which turns away nearly every wrong guess, and again after it, when rule 1
+ * keeps the tag fixed. The two differ only if the buffer was evicted and filled again in between
+ * and came back to the same state. That stray pin is of the kind in rule 3, and is dropped at once.
+ * ReadRecentBuffer follows the same steps from PostgreSQL 19 on.
  *
  * Like PinBuffer, this waits only for a header lock. It takes no LWLock and handles no interrupt.
  */
 #ifndef BUFMAP_PIN_H
 #define BUFMAP_PIN_H
 
-#include "bufmap_prefetch.h"
-
 /* NOLINTBEGIN(modernize-use-nullptr,modernize-use-using): this is C, which tests compile as C++ */
 
 #ifndef __cplusplus /* The tests have their own. */
 #include <signal.h>
 
-extern int BufTableLookupHint(const BufferTag* tag); /* This is in bufmap_table.c. */
+#include "bufmap_guess.h"
+#include "bufmap_prefetch.h"
 #endif
 
 /* This text in a server's binary shows that it has more than the table. */
@@ -146,31 +145,24 @@ static pg_noinline void BufmapDropStrayPin(BufferDesc* desc, Buffer buffer) {
   sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
-/* Returns the valid buffer that holds `tag`, pinned; or NULL, and then the caller makes an exact
- * lookup. The caller has enlarged its resource owner and, from 17 on, has reserved a private entry,
- * as for PinBuffer. After NULL, both reservations still stand. */
-static inline BufferDesc* BufmapPinCachedPage(const BufferTag* tag, BufferAccessStrategy strategy) {
-  const int hint = BufTableLookupHint(tag);
-  const Buffer buffer = hint + 1;
-  BufferDesc* desc;
-  const char* page;
+/* Pins the buffer if it is valid and holds `tag`. */
+static inline bool BufmapPinIfValid(Buffer buffer, const BufferTag* tag,
+                                    BufferAccessStrategy strategy) {
+  BufferDesc* desc = GetBufferDescriptor(buffer - 1);
   BufmapState state;
 
-  if (hint < 0) {
-    return NULL;
-  }
-  desc = GetBufferDescriptor(hint);
-  page = (const char*)BufferGetBlock(buffer);
-  __builtin_prefetch(page); /* The cache miss on the page's header overlaps the descriptor's. */
+  /* The cache misses on the descriptor and on the page's header overlap. */
+  __builtin_prefetch(desc);
+  __builtin_prefetch(BufferGetBlock(buffer));
 
   /* We leave the entry where it is, since a move would use the caller's reserved entry. */
   if (GetPrivateRefCountEntry(buffer, false)) {
     /* This backend has a pin already, so the tag cannot change. */
     if (!BufmapHasTag(desc, tag) || !BufmapIsValid(desc)) {
-      return NULL;
+      return false;
     }
     BufmapPinAgain(desc);
-    return desc;
+    return true;
   }
 
 #if PG_VERSION_NUM < 170000
@@ -178,19 +170,32 @@ static inline BufferDesc* BufmapPinCachedPage(const BufferTag* tag, BufferAccess
 #endif
   state = BufmapTryFirstPin(desc, tag, strategy);
   if (state == 0) {
-    return NULL;
+    return false;
   }
   if (unlikely(!BufmapHasTag(desc, tag))) {
     BufmapDropStrayPin(desc, buffer);
-    return NULL;
+    return false;
   }
   BufmapTrackFirstPin(buffer);
 
   /* Another pin's holder may be writing the page, and a prefetch would take its lines away. */
   if (BUF_STATE_GET_REFCOUNT(state) == 1) {
-    BufmapPrefetchContents(page);
+    BufmapPrefetchContents(tag, buffer);
   }
-  return desc;
+  return true;
+}
+
+/* Returns the valid buffer that holds `tag`, pinned; or NULL, and then the caller makes an exact
+ * lookup. The caller has enlarged its resource owner and, from 17 on, has reserved a private entry,
+ * as for PinBuffer. After NULL, both reservations still stand. */
+static inline BufferDesc* BufmapPinCachedPage(const BufferTag* tag, BufferAccessStrategy strategy) {
+  const int guess = BufmapGuessBuffer(tag);
+
+  if (guess >= 0 && BufmapPinIfValid(guess + 1, tag, strategy)) {
+    return GetBufferDescriptor(guess);
+  }
+  BufmapGuessedWrong(tag);
+  return NULL;
 }
 
 /* NOLINTEND(modernize-use-nullptr,modernize-use-using) */

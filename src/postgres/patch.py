@@ -24,7 +24,7 @@ BUFFER = BACKEND / "storage/buffer"
 BUF_TABLE, BUFMGR, FREELIST = (BUFFER / name for name in ("buf_table.c", "bufmgr.c", "freelist.c"))
 # The files that are copied into the tree, by the file whose patch needs them.
 SOURCES = {BUF_TABLE: ["bufmap_table.c"],
-           BUFMGR: ["bufmap_pin.h", "bufmap_prefetch.h", "bufmap_miss.h"],
+           BUFMGR: ["bufmap_pin.h", "bufmap_guess.h", "bufmap_prefetch.h", "bufmap_miss.h"],
            FREELIST: ["bufmap_clock.h"]}
 MAJORS = range(15, 20)
 MESON_MAJORS = range(16, 20)

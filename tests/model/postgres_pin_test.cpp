@@ -1,4 +1,4 @@
-// The unlocked pin of src/postgres/bufmap_pin.h, against each version's protocol. The table's hint
+// The unlocked pin of src/postgres/bufmap_pin.h, against each version's protocol. The guess
 // always names one buffer, however wrong.
 #include <gtest/gtest.h>
 

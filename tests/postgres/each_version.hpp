@@ -4,27 +4,9 @@
 
 #define pg_noinline inline
 
-struct ItemIdData {
-  unsigned lp_off : 15, lp_flags : 2, lp_len : 15;
-};
-
-struct PageHeaderData {
-  char before[12] = {};
-  std::uint16_t pd_lower = 0, pd_upper = 0, pd_special = 0;
-  char after[6] = {};
-};
-constexpr int SizeOfPageHeaderData = sizeof(PageHeaderData);
-
-// The pin only prefetches from a page, so every buffer has this one. Its header is nonsense.
-inline const void* BufferGetBlock(Buffer) {
-  alignas(8) static const struct {
-    PageHeaderData header{.pd_lower = UINT16_MAX, .pd_special = 1};
-    char rest[BLCKSZ - sizeof header] = {};
-  } page;
-  return &page;
-}
-
-#include "postgres/bufmap_prefetch.h"
+// prefetch_test.cpp has what reads a page.
+inline const void* BufferGetBlock(Buffer) { return nullptr; }
+inline void BufmapPrefetchContents(const BufferTag*, Buffer) {}
 
 namespace v15 {
 #define PG_VERSION_NUM 150000

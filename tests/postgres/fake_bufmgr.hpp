@@ -37,7 +37,7 @@ struct PrivateRefCountEntry {
 struct World {
   int major = 0;
   BufferDesc desc{};
-  int hint = kBufferId;
+  int guess = kBufferId, wrong_guesses = 0;
   int entry = kBufferId;  // The table's exact answer.
   std::optional<PrivateRefCountEntry> own_pins;
   bool room_for_a_pin = false;  // A private entry is reserved.
@@ -61,7 +61,8 @@ inline void pg_read_barrier() {}
 inline void VALGRIND_MAKE_MEM_DEFINED(const void*, int) {}
 inline uint32 BUF_STATE_GET_REFCOUNT(uint64 state) { return state % BM_VALID % 100; }
 inline uint32 BUF_STATE_GET_USAGECOUNT(uint64 state) { return state % BM_VALID / 100; }
-inline int BufTableLookupHint(const BufferTag*) { return world.hint; }
+inline int BufmapGuessBuffer(const BufferTag*) { return world.guess; }
+inline void BufmapGuessedWrong(const BufferTag*) { ++world.wrong_guesses; }
 inline Buffer BufferDescriptorGetBuffer(const BufferDesc*) { return kBufferId + 1; }
 inline void pgstat_report_wait_start(int event) { world.wait_event = event; }
 inline void pgstat_report_wait_end() { world.wait_event = 0; }

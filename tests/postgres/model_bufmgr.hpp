@@ -119,9 +119,11 @@ inline Atomic<uint32>& entry_of(const BufferTag* tag) {
   return shared->entries[tag->load(relaxed)];
 }
 
-inline int BufTableLookupHint(const BufferTag* tag) {
+inline int BufmapGuessBuffer(const BufferTag* tag) {
   return static_cast<int>(entry_of(tag).load(relaxed)) - 1;
 }
+
+inline void BufmapGuessedWrong(const BufferTag*) {}
 
 inline int BufTableLookup(const BufferTag* tag, uint32) {
   return static_cast<int>(entry_of(tag).load(acquire)) - 1;

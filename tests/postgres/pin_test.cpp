@@ -21,11 +21,13 @@ class UnlockedPin : public testing::TestWithParam<int> {
     EXPECT_EQ(world.desc.state, state);
     EXPECT_EQ(world.own_pins.value().refcount, 1);
     EXPECT_EQ(world.pins_remembered, 1);
+    EXPECT_EQ(world.wrong_guesses, 0);
   }
 
   // The exact lookup comes next, and must find things as if we had never been there.
   static void expect_refused(uint64 state, int stray_pins = 0) {
     EXPECT_EQ(pin(), nullptr);
+    EXPECT_EQ(std::exchange(world.wrong_guesses, 0), 1);
     EXPECT_EQ(world.desc.state, state);
     EXPECT_EQ(world.swaps, stray_pins);
     EXPECT_EQ(world.unpins, stray_pins);
@@ -58,8 +60,8 @@ TEST_P(UnlockedPin, AStrategyRaisesUsageOnlyFromZero) {
 }
 
 TEST_P(UnlockedPin, LeavesAMissToTheExactLookup) {
-  for (const int hint : {-1, -2}) {  // A process that has not attached yet gets an error.
-    world.hint = hint;
+  for (const int guess : {-1, -2}) {  // A process that has not attached yet gets an error.
+    world.guess = guess;
     expect_refused(0);
   }
 }
