@@ -21,7 +21,7 @@ from bufmap_bench.suite import Point, Round, Suite, run_suite, whole_number
 from bufmap_postgres import workloads
 from bufmap_postgres.cluster import Cluster, find_programs
 from bufmap_postgres.counters import spread
-from bufmap_postgres.restarts import describe_ratio, every_order
+from bufmap_postgres.restarts import describe_ratio, drop_from_page_cache, every_order
 from bufmap_postgres.turns import take_turns
 from bufmap_postgres.workloads import ACCOUNTS_PER_SCALE, WORKLOADS, Workload
 
@@ -76,13 +76,17 @@ class Match:
             if name in self.results and name != BASELINE)
 
 
-def restart_in_order(clusters: Mapping[str, Cluster], scale: int,
-                     chosen: Sequence[Workload]) -> None:
+def restart_in_order(clusters: Mapping[str, Cluster], scale: int, chosen: Sequence[Workload],
+                     prewarm: bool = False) -> None:
     """Memory is placed when it is first touched, so each server fills its cache in its turn."""
     for cluster in clusters.values():
         cluster.stop()
     for cluster in clusters.values():
+        drop_from_page_cache(cluster.programs / "postgres")
+    for cluster in clusters.values():
         cluster.start()
+        if prewarm:
+            cluster.sql(workloads.PREWARM)
         workloads.fill_cache(cluster, scale, chosen)
 
 
@@ -104,6 +108,8 @@ def parse_options(suite: Suite) -> argparse.Namespace:
         help="how many restarts share the rounds (default: one for each order of the servers)")
     add("--scale", type=whole_number(1, 20000), default=50, metavar="N",
         help="pgbench's scale factor, about 22 MB each (default: %(default)s)")
+    add("--prewarm", action="store_true",
+        help="fill the caches in block order, by pg_prewarm, and not through the indexes")
     add("--set", type=setting, action="append", default=[], metavar="NAME=VALUE",
         help="a setting for every server (default: shared_buffers=2GB)")
     options = suite.parse()
@@ -124,7 +130,8 @@ def create_clusters(suite: Suite, options: argparse.Namespace) -> dict[str, Clus
         suite.parser.error(f"--contenders: '{name}' is not one of: {', '.join(known)}")
     clusters = {name: Cluster(installations[name], settings) for name in known
                 if name in (options.contenders or known)}
-    suite.note(f"scale {options.scale}, shared_buffers {settings['shared_buffers']}")
+    suite.note(f"scale {options.scale}, shared_buffers {settings['shared_buffers']}" +
+               (", prewarmed" if options.prewarm else ""))
     return clusters
 
 
@@ -151,7 +158,7 @@ def main(suite: Suite) -> None:
         for restart in range(restarts):
             ordered = {name: clusters[name] for name in orders[restart % len(orders)]}
             print(f"restart {restart + 1} of {restarts}: {', '.join(ordered)}", file=sys.stderr)
-            restart_in_order(ordered, options.scale, chosen)
+            restart_in_order(ordered, options.scale, chosen, options.prewarm)
             rounds = len(range(restart, options.rounds, restarts))
             for match in matches:
                 match.play(ordered, pgbench, options.scale, restart, rounds, options.seconds)

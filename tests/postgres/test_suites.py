@@ -67,7 +67,7 @@ def test_sweeps_two_installations(launch, installation, tmp_path):
 def test_shares_the_rounds_among_restarts_beside_a_second_baseline(launch, installation, tmp_path):
     process = launch("pgbench", "--baseline", installation, "--candidate", installation,
                      "--scale=1", "--set=shared_buffers=32MB", "--clients=3", "--rounds=3",
-                     "--restarts=2", "--workload=select")
+                     "--restarts=2", "--workload=select", "--prewarm")
     assert len(rounds_of(process, tmp_path / "pgbench.jsonl")) == 9
     assert re.search(r"select only, clients 3: candidate \S+ \(\S+ to \S+\); baseline again \S+ \(",
                      (tmp_path / "pgbench.jsonl").read_text())

@@ -6,8 +6,11 @@ restart is the unit of a sample, and every server has each place in the order eq
 """
 
 import math
+import os
 import statistics
+from contextlib import suppress
 from itertools import permutations
+from pathlib import Path
 from typing import Sequence
 
 # Student's t for a 95% interval, by degrees of freedom. One between two rows takes the earlier.
@@ -19,6 +22,14 @@ def every_order(names: Sequence[str]) -> list[list[str]]:
     """Rotations come together, so that even a few restarts give each server each place."""
     circles = [[names[0], *rest] for rest in permutations(names[1:])]
     return [circle[turn:] + circle[:turn] for circle in circles for turn in range(len(names))]
+
+
+def drop_from_page_cache(program: Path) -> None:
+    """Its code would otherwise keep one place in memory through every restart."""
+    with program.open("rb") as file:
+        with suppress(OSError):  # Only clean pages are dropped. A read-only file system may refuse.
+            os.fdatasync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def describe_ratio(ratios: Sequence[float]) -> str:

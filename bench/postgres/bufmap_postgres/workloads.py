@@ -23,6 +23,8 @@ SETTINGS = {"autovacuum": "off", "jit": "off", "max_parallel_workers_per_gather"
             "enable_seqscan": "off", "enable_bitmapscan": "off",
             "wal_level": "minimal", "max_wal_senders": 0, "max_wal_size": "8GB",
             "checkpoint_timeout": "1d"}
+PREWARM = """CREATE EXTENSION IF NOT EXISTS pg_prewarm;
+SELECT sum(pg_prewarm(oid)) FROM pg_class WHERE relnamespace = 'public'::regnamespace"""
 
 
 @dataclass(frozen=True)
