@@ -9,6 +9,7 @@
 #include <bufmap/lwlock.hpp>
 #include <bufmap/table.hpp>
 
+#include <algorithm>
 #include <type_traits>
 
 namespace bufmap::bench::tps {
@@ -52,6 +53,7 @@ class PartitionedMap {
     return table ? Result<std::size_t>(config.max_clients * detail::kLineBytes + *table) : table;
   }
   static Result<PartitionedMap> create(Memory memory, const Config& config) {
+    std::ranges::fill(memory.first(config.max_clients * detail::kLineBytes), std::byte{0});
     const Result<Baseline> table =
         Baseline::create(memory.subspan(config.max_clients * detail::kLineBytes), own(config));
     return table ? Result<PartitionedMap>(PartitionedMap(memory.data(), *table)) : table.status();

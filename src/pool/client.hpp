@@ -176,6 +176,7 @@ class Client {
   template <LockMode kMode>
   Status get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept;
   Status get_again(const Tag& tag, Pin& pin, LockMode mode) noexcept;
+  Status lock_or_release(Pin& pin) noexcept;
   Status try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   template <LockMode kMode, Contents kContents = Contents::wanted>
   Status fetch(const Tag& tag, Pin& pin) noexcept;
@@ -237,8 +238,8 @@ BUFMAP_INLINE Status Client<Design>::get_in(const Tag& tag, BufferId buffer, Pin
 template <class Design>
 [[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, Pin& pin,
                                                    LockMode mode) noexcept {
-  if (pins_.try_pin_listed(tag, mode, pin)) {
-    return Status::ok;
+  if (pins_.try_pin_listed(tag, mode == LockMode::shared ? mode : LockMode::none, pin)) {
+    return mode == LockMode::exclusive ? lock_or_release(pin) : Status::ok;
   }
   const BufferId buffer = pins_.back_out(pin);
   Status status = pins_.may_pin();
@@ -248,6 +249,15 @@ template <class Design>
   return status != kLookAgain
              ? status
              : with_mode(mode, [&]<LockMode kMode> { return fetch<kMode>(tag, pin); });
+}
+
+template <class Design>
+[[gnu::noinline]] Status Client<Design>::lock_or_release(Pin& pin) noexcept {
+  const Status status = locks_.lock(pin, LockMode::exclusive);
+  if (status != Status::ok) {
+    release_slowly(pin);
+  }
+  return status;
 }
 
 // `buffer` may be any number. It waits for the lock.
@@ -365,7 +375,7 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
       }
       pins_.back_out(pins[i]);
     }
-    if (pins_.try_pin(buffers[i], Key::load(tags[i]), LockMode::none, pins[i]) == Attempt::pinned) {
+    if (pins_.try_pin(buffers[i], Key::load(tags[i]), LockMode::none, pins[i]) == Status::ok) {
       pins_.locator.count_hit(session_.pool.descriptor(buffers[i]));
     }
   }

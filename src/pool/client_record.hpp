@@ -46,7 +46,6 @@ struct alignas(kLineBytes) ClientRecord {
 
   CounterOf<std::uint32_t> holds;
   Atomic<std::uint16_t> reading_ahead;  // Its share of the ReadBudget.
-  Atomic<std::uint8_t> crowds[2];       // One more than the half that it counts in: see crowd.hpp.
   Counter hits, reads, evictions, retries, moves;
   Counter eviction_writes, cleaner_writes, checkpoint_writes;
   Counter lock_waits, io_waits;

@@ -44,8 +44,9 @@ inline constexpr Word kClaimed = 1 << 1;
 inline constexpr Word kDirty = 1 << 3;
 inline constexpr Word kWriter = 1 << 4;  // For these two, see locks.hpp.
 inline constexpr Word kStarving = 1 << 5;
-inline constexpr Word kHot = 1 << 6;  // For these two, see holders.hpp.
+inline constexpr Word kHot = 1 << 6;  // For these three, see holders.hpp.
 inline constexpr Word kSlotted = 1 << 7;
+inline constexpr Word kOverflowRead = 1 << 18;
 inline constexpr Word kReserved = 1 << 9;  // For a miss that found no victim: see eviction.hpp.
 inline constexpr Word kRetired = 1 << 10;  // The pool has shrunk, or is shrinking, past it.
 inline constexpr Word kWritten = 1 << 11;  // Since it was loaded: see syncs.hpp.
@@ -61,7 +62,7 @@ inline constexpr Word kWritersSleep = 1 << 13;  // They wait for the lock, and o
 inline constexpr Word kDrainers = 1 << 14;      // They wait for a pin or a reader to leave.
 
 // Three fields, each as its unit and its mask.
-inline constexpr Word kWakeup = 1 << 18;  // Counts wake-ups, and wraps.
+inline constexpr Word kWakeup = 1 << 19;  // Counts wake-ups, and wraps.
 inline constexpr Word kClaimerUnit = Word{1} << 26;
 inline constexpr Word kWriterUnit = Word{1} << 45;
 inline constexpr Word kWakeups = kClaimerUnit - kWakeup;
@@ -70,6 +71,8 @@ inline constexpr Word kExclusion = ~(kWriterUnit - 1) | kWriter;
 
 // While one of these is set, the buffer takes no new pin, so its pins can only fall.
 inline constexpr Word kBarsPins = kReserved | kRetired | kCounting;
+// While none of these is set, every reader is in a seat.
+inline constexpr Word kUnseatedReaders = kHot | kOverflowRead;
 // What keeps a client from claiming a buffer, beside the pins that are not in the word.
 inline constexpr Word kInUse = kWriter | kClaimed | kWriting | kBarsPins;
 
@@ -88,21 +91,13 @@ struct Signature {
 
 using Seat = std::uint16_t;
 inline constexpr unsigned kSeats = 4;
+inline constexpr std::uint64_t kReaderBits = 0x0001'0001'0001'0001;  // Of all the seats.
 inline constexpr std::uint32_t kMostSeated = 0x7FFF;  // A client with a higher id takes no seat.
-
-// The counts of the pins that name nobody, and of their shared locks: see crowd.hpp.
-enum Crowd : unsigned { kPinCrowd, kReaderCrowd };
-inline constexpr unsigned kCrowdBits = 23;  // A word has two such halves, and then a probe.
-inline constexpr std::uint64_t kProbeUnit = std::uint64_t{1} << 2 * kCrowdBits;
-constexpr std::uint64_t crowd_unit(unsigned half) noexcept {
-  return std::uint64_t{1} << kCrowdBits * half;
-}
-constexpr std::uint64_t crowd_mask(unsigned half) noexcept {
-  return crowd_unit(half + 1) - crowd_unit(half);
-}
 
 class alignas(kDescriptorBytes) Descriptor : public Label {
  public:
+  static constexpr std::size_t kOverflowEntries = 2;
+
   // Pairs with the releases in every change of the word.
   BUFMAP_INLINE Word state() const noexcept { return state_.load(acquire); }
 
@@ -168,7 +163,7 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     }
   }
 
-  // A holder calls state() after these three. They pair with the loads in seat() and crowd().
+  // A holder calls state() after these three. They pair with the loads in seat().
   BUFMAP_INLINE bool try_sit(std::size_t index, Seat holder) noexcept {
     Seat empty = 0;
     const bool sits = seats_[index].compare_exchange(empty, holder, seq_cst, relaxed);
@@ -179,38 +174,10 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     seats_[index].exchange(holder, seq_cst);
     fence_after_modify();
   }
-  BUFMAP_INLINE void add_to_crowd(Crowd kind, std::uint64_t units) noexcept {
-    crowds_[kind].fetch_add(units, seq_cst);
+  // For a design whose pins name nobody. They take no shared lock.
+  BUFMAP_INLINE void count_pins(int change) noexcept {
+    seats_[0].fetch_add(static_cast<Seat>(2 * change), seq_cst);
     fence_after_modify();
-  }
-  // It takes any probe away too.
-  void take_from_crowd(Crowd kind, std::uint64_t units) noexcept {
-    std::uint64_t seen = crowds_[kind].load(relaxed);
-    while (!crowds_[kind].compare_exchange(seen, seen % kProbeUnit - units, seq_cst, relaxed)) {
-    }
-    fence_after_modify();
-  }
-  void clear_crowd(Crowd kind, unsigned half) noexcept {
-    if ((crowds_[kind].load(relaxed) & crowd_mask(half)) != 0) {
-      crowds_[kind].fetch_and(crowd_mask(1 - half), seq_cst);
-      fence_after_modify();
-      wake_drainers();
-    }
-  }
-  // Returns the word with `probe` in it, or zero if nobody is counted.
-  std::uint64_t probe_crowd(Crowd kind, std::uint64_t probe) noexcept {
-    std::uint64_t seen = crowds_[kind].load(relaxed);
-    while (seen != 0 &&
-           !crowds_[kind].compare_exchange(seen, seen % kProbeUnit | probe, acq_rel, relaxed)) {
-    }
-    return seen != 0 ? seen % kProbeUnit | probe : 0;
-  }
-  // Keeps only those counts, if the word is still `probed`.
-  void try_clear_crowd(Crowd kind, std::uint64_t probed, std::uint64_t kept) noexcept {
-    if (crowds_[kind].compare_exchange(probed, kept, seq_cst, relaxed)) {
-      fence_after_modify();
-      wake_drainers();
-    }
   }
   // For a holder that has just left, or stopped reading.
   BUFMAP_INLINE void wake_drainers() noexcept {
@@ -222,16 +189,10 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   BUFMAP_INLINE std::uint32_t seat(unsigned index) const noexcept {
     return seats_[index].load(acquire);
   }
-  BUFMAP_INLINE std::uint32_t crowd(Crowd kind) const noexcept {
-    const std::uint64_t halves = crowds_[kind].load(acquire);
-    return static_cast<std::uint32_t>((halves + (halves >> kCrowdBits)) & crowd_mask(0));
-  }
-  // Whether a seat or the crowd has a pin, and whether one has the shared lock.
-  BUFMAP_INLINE bool is_held() const noexcept {
-    return (seat_bits() | crowds_[kPinCrowd].load(acquire)) != 0;
-  }
-  BUFMAP_INLINE bool is_read() const noexcept {
-    return ((seat_bits() & 0x0001'0001'0001'0001) | crowds_[kReaderCrowd].load(acquire)) != 0;
+  // Whether a seat has a pin, and whether one has the shared lock.
+  BUFMAP_INLINE bool is_held() const noexcept { return seat_bits() != 0; }
+  BUFMAP_INLINE bool is_read(std::uint64_t bits = kReaderBits) const noexcept {
+    return (seat_bits() & bits) != 0;
   }
 
   // Spins, and then sleeps once with `flags` set, unless done(state) holds. It may return early,
@@ -271,6 +232,8 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   }
 
  private:
+  friend class Overflow;
+
   // The seats, each in some quarter of the word.
   BUFMAP_INLINE std::uint64_t seat_bits() const noexcept {
 #ifdef BUFMAP_OBSERVED
@@ -296,7 +259,7 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     }
   }
 
-  Atomic<std::uint64_t> crowds_[2];
+  Atomic<std::uint64_t> overflow_[kOverflowEntries];  // They may be for any buffers.
   Atomic<Seat> seats_[kSeats];
 };
 

@@ -204,7 +204,7 @@ Result<BufferId> Evictor<Design>::reserve_idle_buffer() noexcept {
         fence_after_modify();  // Pairs with the fences in Descriptor::try_sit() and its kin.
         reserved_more = true;
       }
-      if ((seen & kWriter) != 0 || is_pinned(pool_.clients, descriptor, buffer, seen)) {
+      if ((seen & kWriter) != 0 || is_pinned(pool_, descriptor, buffer, seen)) {
         continue;
       }
       const bool claimed = (seen & (kClaimed | kWriting | kRetired)) == 0 &&
@@ -219,8 +219,7 @@ Result<BufferId> Evictor<Design>::reserve_idle_buffer() noexcept {
   if (result.ok()) {
     return result;
   }
-  const Status status = recover_when_full(pool_);
-  session_.crowds->recount();
+  const Status status = recover_when_full(pool_, Status::all_pinned);
   return status == Status::ok ? Result<BufferId>(BUFMAP_NONE) : status;
 }
 

@@ -118,13 +118,16 @@ Status Extender<Design>::try_extend(Tag& first, bool trusts_guess, std::span<Pin
     const BufferId buffer = std::exchange(pins[i], {}).buffer;
     if (status == Status::ok) {
       // Its zeros are not yet synced.
-      loader_.finish_load(buffer, kInLock, LockMode::exclusive, kDirty, pins[i]);
+      status = loader_.finish_load(buffer, kInLock, LockMode::exclusive, kDirty, pins[i]);
     } else if (i < mapped) {
       frames_.abandon_load(buffer);
     } else {
       pool_.descriptor(buffer).set(kClaimed | session_.self.claimer);
       frames_.free_buffer(buffer);
     }
+  }
+  if (status != Status::ok) [[unlikely]] {
+    std::ranges::for_each(pins, [this](Pin& pin) { pins_.release(pin); });
   }
   return status;
 }

@@ -48,7 +48,7 @@ BUFMAP_INLINE bool Frames<Design>::try_close(BufferId buffer, Word seen, Word ob
       }
     }
   // The state is read last, since a holder may have set a hint and left, or be leaving its lock.
-  if ((seen & kValid) != 0 && (is_pinned(pool_.clients, descriptor, buffer, seen) ||
+  if ((seen & kValid) != 0 && (is_pinned(pool_, descriptor, buffer, seen) ||
                                (descriptor.state() & (obstacles | kWriter)) != 0)) [[unlikely]] {
     descriptor.give_up_claim();
     return false;

@@ -5,7 +5,8 @@
 // A pool is exactly as large as in the earlier versions, so that one of those can be converted
 // where it lies. The pages start wherever their address is aligned for direct I/O. That leaves a
 // gap before them and one after, for the control block, the replacement policy's area, the dirty
-// set, the extents and the hints. The host's bytes, which no earlier version had, follow all that.
+// set, the extents, the hints and a part of the overflow. The host's bytes, which no earlier
+// version had, follow all that.
 #pragma once
 
 #include <bufmap/detail/os/client_slots.hpp>
@@ -20,13 +21,14 @@
 
 #include "memory/cache_identity.hpp"
 #include "pool/client_record.hpp"
-#include "pool/crowd.hpp"
 #include "pool/dirty_set.hpp"
 #include "pool/extent.hpp"
 #include "pool/io_state.hpp"
 #include "pool/move.hpp"
+#include "pool/overflow.hpp"
 #include "pool/read_budget.hpp"
 #include "pool/replacement.hpp"
+#include "pool/signed_lock.hpp"
 #include "storage/binding.hpp"
 #include "storage/page_size.hpp"
 
@@ -117,7 +119,7 @@ struct Control {
   DeathWatch::Looks looks;
   Atomic<std::uint32_t> last_full_look;  // See recover_when_full().
   ReadBudget reading_ahead;
-  Crowds crowds;
+  Atomic<std::uint32_t> overflow_clients;  // See Overflow::clients().
   CacheTie tie;
   IoControl io;
 };
@@ -165,8 +167,8 @@ struct Layout {
         host(outline.end),
         gaps{{align_up(map + map_bytes, kLineBytes), pages},
              {outline.end - pages_shift, outline.end}},
+        left{gaps[0], gaps[1]},
         extent_count(config.buffers / kBuffersPerExtent + 1) {
-    Gap left[] = {gaps[0], gaps[1]};
     // Each part takes the smaller gap that has room, and the hints take the larger that is left.
     const auto place = [&](std::size_t bytes) {
       const bool smaller = left[1].size() < left[0].size();
@@ -185,12 +187,13 @@ struct Layout {
 
   struct Gap {
     std::size_t size() const noexcept { return end - begin; }
+    Memory in(Memory memory) const noexcept { return memory.subspan(begin, size()); }
 
     std::size_t begin, end;
   };
 
   std::size_t records, descriptors, io, map, map_bytes, pages, host;
-  Gap gaps[2];
+  Gap gaps[2], left[2];  // The overflow has what is left of them.
   std::size_t extent_count, hint_sets;
   std::size_t replacement, control, dirty, extents, hints;
 };

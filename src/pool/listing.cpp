@@ -71,6 +71,13 @@ Result<std::size_t> BufferPool::list(BufferId first, std::span<CachedPage> pages
       page->readers += name.mode() == LockMode::shared ? 1U : 0U;
     }
   });
+  pool->for_each_in_overflow([&](std::uint32_t client) {
+    for (CachedPage& page : listed) {
+      const detail::pool::PinBits bits = pool->overflow.bits(client, page.buffer);
+      page.pins += bits & detail::pool::kPinBit;
+      page.readers += bits / detail::pool::kReadBit;
+    }
+  });
   return count;
 }
 

@@ -23,9 +23,12 @@ class Loader {
 
   Status try_load(const Tag& tag, std::uint64_t hash, LockMode mode, Pin& pin,
                   Contents contents) noexcept;
-  void finish_load(BufferId buffer, Place place, LockMode mode, Word flags, Pin& pin) noexcept;
+  Status finish_load(BufferId buffer, Place place, LockMode mode, Word flags, Pin& pin) noexcept;
 
  private:
+  Status finish_elsewhere(BufferId buffer, Place place, LockMode mode, Word flags,
+                          Pin& pin) noexcept;
+  void open(Descriptor& descriptor, BufferId buffer, Word flags) noexcept;
   Status check_block(const Tag& tag) noexcept;
 
   Session<Design>& session_;
@@ -66,22 +69,48 @@ BUFMAP_INLINE Status Loader<Design>::try_load(const Tag& tag, std::uint64_t hash
     frames_.abandon_load(buffer);
     return status;
   }
-  finish_load(buffer, place, mode, contents == Contents::wanted ? 0 : kDirty, pin);
-  return Status::ok;
+  return finish_load(buffer, place, mode, contents == Contents::wanted ? 0 : kDirty, pin);
 }
 
 // Opens the buffer with `flags`. The loader keeps its lock, so nobody sees a page ahead of its
-// maker.
+// maker. If the pin finds no place, it frees the buffer instead.
 template <class Design>
-BUFMAP_INLINE void Loader<Design>::finish_load(BufferId buffer, Place place, LockMode mode,
-                                               Word flags, Pin& pin) noexcept {
+BUFMAP_INLINE Status Loader<Design>::finish_load(BufferId buffer, Place place, LockMode mode,
+                                                 Word flags, Pin& pin) noexcept {
   Pins<Design>& pins = pins_;
   Descriptor& descriptor = pins.descriptor(buffer);
   if (mode != LockMode::exclusive) {
     tsan::writer_publishes(&descriptor);
     descriptor.end_change();
   }
-  pins.keep(buffer, place, mode, pin);
+  if (!pins.try_keep(buffer, place, mode, pin)) [[unlikely]] {
+    return finish_elsewhere(buffer, place, mode, flags, pin);
+  }
+  open(descriptor, buffer, flags);
+  return Status::ok;
+}
+
+template <class Design>
+[[gnu::noinline]] Status Loader<Design>::finish_elsewhere(BufferId buffer, Place place,
+                                                          LockMode mode, Word flags,
+                                                          Pin& pin) noexcept {
+  Descriptor& descriptor = pins_.descriptor(buffer);
+  const Status status = pins_.keep_elsewhere(buffer, place, mode, pin);
+  if (status == Status::ok) {
+    open(descriptor, buffer, flags | flags_of(place, mode));
+    return status;
+  }
+  if (Descriptor::is_stable(descriptor.version())) {
+    descriptor.begin_change();
+  }
+  frames_.abandon_load(buffer);
+  static_cast<void>(recover_when_full(pool_, status));  // For the caller's next try.
+  return status;
+}
+
+template <class Design>
+BUFMAP_INLINE void Loader<Design>::open(Descriptor& descriptor, BufferId buffer,
+                                        Word flags) noexcept {
   descriptor.end_claim(kExclusion, kValid | flags);
   if ((flags & kDirty) != 0) {
     pool_.dirty.add(buffer);

@@ -29,10 +29,12 @@ class Locks {
   void downgrade(Pin& pin) noexcept;
 
  private:
+  Status pin_and_lock_once(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
+                           Instant deadline) noexcept;
   template <class Try>
   Status acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline, bool has_pin,
                  Try attempt) noexcept;
-  Attempt try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept;
+  Status try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept;
   bool try_bar_readers(const Pin& pin, Word bars) noexcept;
   bool try_share(Pin& pin) noexcept;
   Status share(Pin& pin, Instant deadline) noexcept;
@@ -40,14 +42,10 @@ class Locks {
   bool try_exclude_quickly(Pin& pin) noexcept;
   Status exclude(Pin& pin, Instant deadline) noexcept;
   Status await_exclusion(Pin& pin, Instant deadline) noexcept;
-  Status drain(BufferId buffer, const Holders& others, bool reads, Instant deadline) noexcept;
+  Status drain(BufferId buffer, const Holders& others, Instant deadline) noexcept;
   bool is_sole_pin(const Pin& pin) noexcept;
   Status await_sole_pin(const Pin& pin, Instant deadline) noexcept;
   Status become_cleanup_waiter(BufferId buffer) noexcept;
-  Holders others(const Pin& pin) const noexcept {
-    const PinRecord own = pins_.find(pin);
-    return {pool_.clients, pool_.descriptor(pin.buffer), pin.buffer, own.place, own.slot};
-  }
 
   Session<Design>& session_;
   Pins<Design>& pins_;
@@ -63,53 +61,62 @@ Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode, In
     return Status::ok;
   }
   if (deadline == kAtOnce) {
-    session_.crowds->recount();  // The writer in its way may be waiting for that.
     return Status::timed_out;
   }
   session_.record.lock_waits.add();
   return contend(session_, pool_.descriptor(buffer), key, mode, deadline, has_pin, attempt);
 }
 
+// The overflow may be full of dead clients' pins.
 template <class Design>
 Status Locks<Design>::pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
                                    Instant deadline) noexcept {
-  Attempt last = Attempt::gone;
+  Status status = Status::ok;
+  while ((status = pin_and_lock_once(buffer, key, mode, pin, deadline)) == Status::too_many_pins &&
+         (status = recover_when_full(pool_, status)) == Status::ok) {
+  }
+  return status;
+}
+
+template <class Design>
+BUFMAP_INLINE Status Locks<Design>::pin_and_lock_once(BufferId buffer, const Key& key,
+                                                      LockMode mode, Pin& pin,
+                                                      Instant deadline) noexcept {
+  Status last = kLookAgain;
   const auto attempt = [&](Word bars) {
     last = mode == LockMode::exclusive ? try_bar_readers(buffer, key, bars)
                                        : pins_.try_pin(buffer, key, mode, pin);
-    return last != Attempt::locked;
+    return last != Status::timed_out;
   };
   if (kDebugChecks && mode != LockMode::none && deadline == kNever &&
       pool_.descriptor(buffer).holds(key)) {
     pins_.will_wait_for_lock(buffer);
   }
   Status status = acquire(buffer, key, mode, deadline, false, attempt);
-  if (status == Status::ok && last == Attempt::pinned && mode == LockMode::exclusive &&
-      (status = drain(buffer, {pool_.clients, pool_.descriptor(buffer), buffer}, false,
-                      deadline)) == Status::ok) {
-    pins_.keep(buffer, kInLock, mode, pin);
+  status = status == Status::ok ? last : status;
+  if (status == Status::ok && mode == LockMode::exclusive &&
+      (status = drain(buffer, {pool_, buffer}, deadline)) == Status::ok &&
+      (status = pins_.keep(buffer, kInLock, mode, pin)) != Status::ok) {
+    pool_.descriptor(buffer).end_exclusion(session_.self);
   }
-  if (status != Status::ok || last == Attempt::full) {
-    return status != Status::ok ? status : Status::too_many_pins;
-  }
-  return last == Attempt::pinned ? Status::ok : kLookAgain;
+  return status;
 }
 
 template <class Design>
-Attempt Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept {
+Status Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   for (Word seen = 0; descriptor.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
     if ((seen & bars) != 0) {
-      return Attempt::locked;
+      return Status::timed_out;
     }
     if (descriptor.replace(seen, seen + session_.self.writer)) {
       if (descriptor.holds(key)) {
-        return Attempt::pinned;
+        return Status::ok;
       }
       descriptor.end_exclusion(session_.self);  // Another page came, and left the word the same.
     }
   }
-  return Attempt::gone;
+  return kLookAgain;
 }
 
 // A claimer may have closed the buffer. It will find the pin, and open it again.
@@ -127,14 +134,9 @@ BUFMAP_INLINE bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars) noe
 // For a client that has kWriter, which it gives up after an error. New readers stay barred
 // throughout, or slow ones could take turns for ever.
 template <class Design>
-Status Locks<Design>::drain(BufferId buffer, const Holders& others, bool reads,
-                            Instant deadline) noexcept {
+Status Locks<Design>::drain(BufferId buffer, const Holders& others, Instant deadline) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  const auto attempt = [&](Instant until) {
-    session_.crowds->recount(buffer,
-                             kReaderCrowd);  // Even a single try must not be in its own way.
-    return others.await_readers(until, reads);
-  };
+  const auto attempt = [&](Instant until) { return others.await_readers(until); };
   Status status = attempt(kAtOnce) ? Status::ok : Status::timed_out;
   if (status != Status::ok && deadline != kAtOnce) {
     session_.record.lock_waits.add();
@@ -145,8 +147,8 @@ Status Locks<Design>::drain(BufferId buffer, const Holders& others, bool reads,
     if (status == Status::timed_out && deadline != kAtOnce) {
       session_.after_refusal();
     }
-  } else if ((descriptor.state() & kHot) != 0) {
-    descriptor.clear(kHot);
+  } else if ((descriptor.state() & kUnseatedReaders) != 0) {
+    descriptor.clear(kUnseatedReaders);
   }
   return status;
 }
@@ -155,7 +157,7 @@ template <class Design>
 bool Locks<Design>::try_share(Pin& pin) noexcept {
   const PinRecord record = pins_.find(pin);
   Descriptor& descriptor = pins_.descriptor(pin.buffer);
-  const Word needed = record.place == kInSlot ? kHot : 0;
+  const Word needed = flags_of(record.place, LockMode::shared);
   for (Word seen = descriptor.state(); (seen & kWriter) == 0; seen = descriptor.state()) {
     if ((seen & needed) != needed && !descriptor.replace(seen, seen | needed)) {
       continue;
@@ -208,12 +210,12 @@ template <class Design>
   return try_exclude_quickly(pin) ? Status::ok : await_exclusion(pin, deadline);
 }
 
-// For a page that has no reader, no waiter who starves, and no slot to read.
+// For a page that has no reader, no waiter who starves, and only its seats to read.
 template <class Design>
 BUFMAP_INLINE bool Locks<Design>::try_exclude_quickly(Pin& pin) noexcept {
   const PinRecord record = pins_.find(pin);
   Descriptor& descriptor = pins_.descriptor(pin.buffer);
-  if (!try_bar_readers(pin, kWriter | kStarving | kCopying | kHot)) [[unlikely]] {
+  if (!try_bar_readers(pin, kWriter | kStarving | kCopying | kUnseatedReaders)) [[unlikely]] {
     return false;
   }
   if (descriptor.is_read()) [[unlikely]] {
@@ -226,11 +228,10 @@ BUFMAP_INLINE bool Locks<Design>::try_exclude_quickly(Pin& pin) noexcept {
 
 template <class Design>
 [[gnu::noinline]] Status Locks<Design>::await_exclusion(Pin& pin, Instant deadline) noexcept {
-  const Holders holders = others(pin);
+  const Holders holders = pins_.others(pin, kReadBit);
   Status status = acquire(pin.buffer, pool_.descriptor(pin.buffer).key(), LockMode::exclusive,
                           deadline, true, [&](Word bars) { return try_bar_readers(pin, bars); });
-  if (status == Status::ok &&
-      (status = drain(pin.buffer, holders, false, deadline)) == Status::ok) {
+  if (status == Status::ok && (status = drain(pin.buffer, holders, deadline)) == Status::ok) {
     pins_.change_lock(pin, LockMode::exclusive);
   }
   return status;
@@ -239,8 +240,8 @@ template <class Design>
 template <class Design>
 bool Locks<Design>::try_upgrade(Pin& pin) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::shared);
-  const Holders holders = others(pin);
-  if (!try_bar_readers(pin, kWriter) || drain(pin.buffer, holders, true, kAtOnce) != Status::ok) {
+  const Holders holders = pins_.others(pin, kReadBit);
+  if (!try_bar_readers(pin, kWriter) || drain(pin.buffer, holders, kAtOnce) != Status::ok) {
     return false;
   }
   pins_.change_lock(pin, LockMode::exclusive);
@@ -272,10 +273,9 @@ Status Locks<Design>::lock_for_cleanup(Pin& pin, Instant deadline) noexcept {
 template <class Design>
 bool Locks<Design>::is_sole_pin(const Pin& pin) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
-  session_.crowds->recount(pin.buffer, kPinCrowd);
   descriptor.set(kCounting);
   fence_after_modify();  // Pairs with the fences in Descriptor::try_sit() and its kin.
-  const bool is_alone = others(pin).await_pins(kAtOnce);
+  const bool is_alone = pins_.others(pin, kPinBit).await_pins(kAtOnce);
   descriptor.change(~kCounting);
   return is_alone;
 }
@@ -289,11 +289,8 @@ Status Locks<Design>::await_sole_pin(const Pin& pin, Instant deadline) noexcept 
     return Status::timed_out;
   }
   session_.record.lock_waits.add();
-  const Holders holders = others(pin);
-  return session_.wait(deadline, [&](Instant until) {
-    session_.crowds->recount(pin.buffer, kPinCrowd);
-    return holders.await_pins(until);
-  });
+  const Holders holders = pins_.others(pin, kPinBit);
+  return session_.wait(deadline, [&](Instant until) { return holders.await_pins(until); });
 }
 
 // Two waiters would each wait for the other's pin, so the second is refused.

@@ -15,9 +15,11 @@
 
 namespace bufmap::detail::pool {
 
-// But for a seat's index, each is one bit, so that a release tests for it in one step.
+// Each that a quick release takes is one bit, but for a seat's index, so one step tests for it.
 using Place = std::uint32_t;
-inline constexpr Place kNowhere = 0, kInCrowd = 1, kFirstSeat = kSeats, kInSlot = 8, kInLock = 16;
+inline constexpr Place kNowhere = 0, kInOverflow = 1, kFirstSeat = kSeats, kInSlot = 8,
+                       kInLock = 16;
+inline constexpr Place kCounted = 2;  // Only in a design whose pins name nobody.
 BUFMAP_INLINE bool is_seat(Place place) noexcept { return (place & kFirstSeat) != 0; }
 
 // A pin's buffer, its lock and its ticket, as a bufmap_page has them. In a slot, the ticket is the

@@ -26,27 +26,18 @@ struct PinRecord {
   HeldPin* listed = nullptr;
 };
 
-enum class Attempt {
-  pinned,
-  locked,  // Another client has the lock.
-  gone,    // The buffer has another page, is closed, or takes no pins.
-  full,    // The page has as many pins as it may.
-};
-
 template <class Design>
 class Pins : public QuickPins<Design> {
  public:
-  using QuickPins<Design>::descriptor, QuickPins<Design>::locator;
+  using QuickPins<Design>::descriptor, QuickPins<Design>::leave, QuickPins<Design>::locator;
 
   explicit Pins(Session<Design>& session) noexcept : QuickPins<Design>(session), session_(session) {
     session_.pool.clients.activate(session_.slot.index());
-    session_.crowds = &crowds_;
   }
   ~Pins() {
     if (session_.slot.is_ours() && count() != 0) {
       fatal("a pool's client was detached before its pages were released");
     }
-    session_.crowds = nullptr;
   }
 
   template <LockMode kMode, bool kIsGet = true>
@@ -79,13 +70,19 @@ class Pins : public QuickPins<Design> {
         "self-deadlock: the client already holds the lock that it waits for");
   }
 
-  // It never takes the exclusive lock, and counts no hit.
-  Attempt try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
-  // For the claimer of an empty buffer. It cannot fail.
+  // It never takes the exclusive lock, and counts no hit. It gives timed_out if another client has
+  // the lock, and kLookAgain if the buffer has another page, is closed, or takes no pins.
+  Status try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
+  // For the claimer of an empty buffer. It gives kNowhere if no seat is free.
   Place enter_closed(BufferId buffer, LockMode mode) noexcept;
-  // These two are for any place but a slot.
-  void keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
-  void leave(BufferId buffer, Place place, LockMode mode) noexcept;
+  // These three are for any place but a slot. A pin that is nowhere, or in the lock, may have to
+  // take another `place`, and only that can fail.
+  BUFMAP_INLINE Status keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept {
+    return try_keep(buffer, place, mode, pin) ? Status::ok
+                                              : keep_elsewhere(buffer, place, mode, pin);
+  }
+  bool try_keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
+  Status keep_elsewhere(BufferId buffer, Place& place, LockMode mode, Pin& pin) noexcept;
 
   BUFMAP_INLINE void release(Pin& pin) noexcept {
     if (!this->try_release_listed(pin)) {
@@ -97,6 +94,8 @@ class Pins : public QuickPins<Design> {
 
   // These abort unless the client holds `pin`.
   PinRecord find(const Pin& pin) const noexcept;
+  // The other holders, for a wait for those with that bit.
+  Holders others(const Pin& pin, PinBits bit) const noexcept;
   // Records another lock in the pin's place. For the exclusive lock, the caller has kWriter and has
   // outwaited the readers. For the shared lock, it then checks the state unless it was the writer.
   void change_lock(Pin& pin, LockMode mode) noexcept;
@@ -108,19 +107,9 @@ class Pins : public QuickPins<Design> {
 
  private:
   using Quick = QuickPins<Design>;
-  using Quick::note_in_slot, Quick::seat_word, Quick::self_, Quick::slot_of, Quick::slots_,
-      Quick::table_;
+  using Quick::note_in_slot, Quick::overflow_, Quick::seat_word, Quick::self_, Quick::slot_of,
+      Quick::slots_, Quick::table_, Quick::try_sit;
 
-  static constexpr std::uint32_t kMostInCrowd = 2 * BufferPool::kMaxPins;
-  static_assert(kMostInCrowd + HazardSlots::kMaxSlots <= crowd_mask(0));
-
-  static bool needs_table(Place place) noexcept {
-    return Design::kNamesHolders && place == kInCrowd;
-  }
-  bool has_no_seat(const Descriptor& page) const noexcept {
-    return !this->has_seats() ||
-           (page.seat(0) != 0 && page.seat(1) != 0 && page.seat(2) != 0 && page.seat(3) != 0);
-  }
   BUFMAP_INLINE static void set_slot(Slot& slot, PinName name) noexcept {
     slot.exchange(name.bits, seq_cst);  // Pairs with the acquire in HazardSlots::read().
     fence_after_modify();               // Pairs with the fence in find_slot().
@@ -136,18 +125,14 @@ class Pins : public QuickPins<Design> {
 
   void release_any(Pin& pin) noexcept;
   Status make_room(std::size_t count) noexcept;
-  Place try_sit(Descriptor& held, LockMode mode) noexcept;
-  Place enter_crowd(BufferId buffer, LockMode mode) noexcept;
-  void count_in_crowd(BufferId buffer, Crowd kind, bool enters) noexcept;
   bool find_free_slot(BufferId buffer, bool insists, PinName& name) noexcept;
-  Word choose_slot(BufferId buffer, Word seen, LockMode mode, PinName& name) noexcept;
-  void keep_elsewhere(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
+  Place choose_place(BufferId buffer, Word seen, LockMode mode, PinName& name,
+                     Word& flags) noexcept;
   static void begin_lock(Descriptor& held, LockMode mode) noexcept;
   void end_lock(Descriptor& held, LockMode mode, const PinRecord& record) noexcept;
 
   Session<Design>& session_;
   const std::uint32_t hot_after_ = session_.pool.hot_after;
-  CrowdMember<Shared<Design>> crowds_{session_.pool, session_.slot.index(), table_};
 };
 
 template <class Design>
@@ -205,7 +190,6 @@ template <class Design>
   if (session_.is_inherited()) {
     return Status::inherited;
   }
-  crowds_.recount();
   // Only a client that is near the limit counts its slots.
   const auto room_beside = [](std::size_t held) {
     return BufferPool::kMaxPins - std::min(held, BufferPool::kMaxPins);
@@ -235,41 +219,11 @@ Status Pins<Design>::may_wait_for_pages() const noexcept {
   if (session_.is_inherited()) {
     return Status::inherited;
   }
-  session_.crowds->recount();
   if (table_.locks() + count_slots([](PinName name) { return name.mode() != LockMode::none; }) !=
       0) {
     return Status::lock_state;
   }
   return session_.pool.is_abandoned() ? Status::client_died : Status::ok;
-}
-
-// It gives kNowhere if no seat is free.
-template <class Design>
-BUFMAP_INLINE Place Pins<Design>::try_sit(Descriptor& held, LockMode mode) noexcept {
-  for (Place seat = 0; this->has_seats() && seat < kSeats; ++seat) {
-    if (held.try_sit(seat, seat_word(mode))) [[likely]] {
-      return kFirstSeat + seat;
-    }
-  }
-  return kNowhere;
-}
-
-template <class Design>
-[[gnu::noinline]] Place Pins<Design>::enter_crowd(BufferId buffer, LockMode mode) noexcept {
-  count_in_crowd(buffer, kPinCrowd, true);
-  if (mode == LockMode::shared) {
-    count_in_crowd(buffer, kReaderCrowd, true);
-  }
-  return kInCrowd;
-}
-
-template <class Design>
-BUFMAP_INLINE void Pins<Design>::count_in_crowd(BufferId buffer, Crowd kind, bool enters) noexcept {
-  if constexpr (Design::kNamesHolders) {
-    enters ? crowds_.enter(buffer, kind) : crowds_.leave(buffer, kind);
-  } else {
-    descriptor(buffer).add_to_crowd(kind, enters ? 1 : ~std::uint64_t{0});
-  }
 }
 
 // A client that uses its table probably has no slot free, so it tries only one unless it `insists`.
@@ -284,62 +238,57 @@ BUFMAP_INLINE bool Pins<Design>::find_free_slot(BufferId buffer, bool insists,
   return false;
 }
 
-// Names a free slot if the page is popular or has no seat left, and returns the flags that the page
-// then needs. Otherwise it returns zero.
+// It takes a seat, unless the page is popular. A slot it only names. The page then needs `flags`.
 template <class Design>
-BUFMAP_INLINE Word Pins<Design>::choose_slot(BufferId buffer, Word seen, LockMode mode,
-                                             PinName& name) noexcept {
-  const Descriptor& found = descriptor(buffer);
+BUFMAP_INLINE Place Pins<Design>::choose_place(BufferId buffer, Word seen, LockMode mode,
+                                               PinName& name, Word& flags) noexcept {
+  Descriptor& found = descriptor(buffer);
   const bool is_popular = (seen & kHot) != 0 || found.reads() + 1 >= hot_after_;
   const bool heats = (seen & kWriter) == 0 && (is_popular || mode == LockMode::shared);
-  const bool is_full = has_no_seat(found);
-  if (!Design::kNamesHolders || !(is_full || (is_popular && heats)) ||
-      (heats && hot_after_ == BufferPool::kNeverHot) || !find_free_slot(buffer, is_full, name)) {
-    return 0;
+  const auto finds_slot = [&](bool insists) {
+    return hot_after_ != BufferPool::kNeverHot && find_free_slot(buffer, insists, name);
+  };
+  Place place = is_popular && heats && finds_slot(false) ? kInSlot : try_sit(found, mode);
+  if (place == kNowhere) {
+    place = finds_slot(true) ? kInSlot : kInOverflow;
   }
-  return kSlotted | (heats ? kHot : 0);
+  flags = flags_of(place, place == kInSlot && heats ? LockMode::shared : mode);
+  return place;
 }
 
 template <class Design>
-Attempt Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept {
+Status Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept {
   Descriptor& found = descriptor(buffer);
   const Word bars = kBarsPins | (mode == LockMode::shared ? kWriter : 0);
-  const auto admits = [&](Word flags) {
-    return (found.state() & (kValid | flags | bars)) == (kValid | flags) && found.holds(key);
-  };
-  for (Word seen = 0; found.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
+  for (Word seen = 0, flags = 0; found.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
     if ((seen & bars) != 0) {
-      return Attempt::locked;
+      return Status::timed_out;
     }
-    PinName name{};
-    if (const Word flags = choose_slot(buffer, seen, mode, name)) {
-      if ((seen & flags) != flags && !found.replace(seen, seen | flags)) {
-        continue;
-      }
-      set_slot(slot_of(name), name.with(kInSlot, mode));
-      if (admits(flags)) {
-        pin.data = locator.page(buffer);
-        set_name(pin, name.with(kInSlot, mode));
-        begin_lock(found, mode);
-        return Attempt::pinned;
-      }
-      set_slot(slot_of(name), {});
-      found.wake_drainers();
+    PinName name = PinName::of(0, mode, buffer);
+    const Place place = choose_place(buffer, seen, mode, name, flags);
+    if ((seen & flags) != flags && !found.replace(seen, seen | flags)) {
       continue;
     }
-    Place place = try_sit(found, mode);
-    if (place == kNowhere && found.crowd(kPinCrowd) >= kMostInCrowd) {
-      return Attempt::full;
+    name = name.with(place, mode);
+    if (place == kInSlot) {
+      set_slot(slot_of(name), name);
+    } else if (place == kInOverflow) {
+      if (const Status status = overflow_.add(buffer, bits_of(mode)); status != Status::ok) {
+        return status;
+      }
     }
-    place = place != kNowhere ? place : enter_crowd(buffer, mode);
-    if (admits(0)) {
+    set_name(pin, name);
+    if ((found.state() & (kValid | flags | bars)) != (kValid | flags) || !found.holds(key)) {
+      back_out(pin);
+    } else if (place == kInSlot) {
+      pin.data = locator.page(buffer);
+      return begin_lock(found, mode), Status::ok;
+    } else {
       found.set_reads(std::min(found.reads() + 1, BufferPool::kMaxHotAfter));
-      keep(buffer, place, mode, pin);
-      return Attempt::pinned;
+      return keep(buffer, place, mode, pin);
     }
-    leave(buffer, place, mode);
   }
-  return Attempt::gone;
+  return kLookAgain;
 }
 
 template <class Design>
@@ -349,56 +298,55 @@ BUFMAP_INLINE Place Pins<Design>::enter_closed(BufferId buffer, LockMode mode) n
     closed.wake_if_awaited(closed.add(self_.writer));
     return kInLock;
   }
-  Place place = try_sit(closed, mode);
-  if (place == kNowhere) [[unlikely]] {
-    place = enter_crowd(buffer, mode);
-  }
+  const Place place = this->template try_sit<false>(closed, mode);
   closed.wake_if_awaited(closed.state());
   return place;
 }
 
 template <class Design>
-BUFMAP_INLINE void Pins<Design>::keep(BufferId buffer, Place place, LockMode mode,
-                                      Pin& pin) noexcept {
-  pin.data = locator.page(buffer);
+BUFMAP_INLINE bool Pins<Design>::try_keep(BufferId buffer, Place place, LockMode mode,
+                                          Pin& pin) noexcept {
   const PinName name{this->next_name(buffer).bits + PinName::kind(place, mode)};
-  if (Slot& slot = slot_of(name); slot.load(relaxed) == 0 && !needs_table(place)) [[likely]] {
-    set_name(pin, name);
-    note_in_slot(slot, name);
-  } else {
-    keep_elsewhere(buffer, place, mode, pin);
+  Slot& slot = slot_of(name);
+  if (slot.load(relaxed) != 0 || place == kNowhere) [[unlikely]] {
+    return false;
   }
+  pin.data = locator.page(buffer);
+  set_name(pin, name);
+  note_in_slot(slot, name);
   begin_lock(descriptor(buffer), mode);
+  return true;
 }
 
 // An exclusive holder may leave the page half changed, so if no slot shows it, it counts a hold.
 template <class Design>
-[[gnu::noinline]] void Pins<Design>::keep_elsewhere(BufferId buffer, Place place, LockMode mode,
-                                                    Pin& pin) noexcept {
-  if (PinName name{}; !needs_table(place) && find_free_slot(buffer, false, name)) {
-    set_name(pin, name.with(place, mode));
-    return note_in_slot(slot_of(name), name_of(pin));
+[[gnu::noinline]] Status Pins<Design>::keep_elsewhere(BufferId buffer, Place& place, LockMode mode,
+                                                      Pin& pin) noexcept {
+  Descriptor& held = descriptor(buffer);
+  PinName name{};
+  bool has_slot = find_free_slot(buffer, false, name);
+  if (const Place old = place; (old == kNowhere || (old == kInLock && !has_slot)) &&
+                               (place = try_sit(held, mode)) == kNowhere) {
+    has_slot = has_slot || find_free_slot(buffer, true, name);
+    place = has_slot && old == kInLock                        ? kInLock
+            : has_slot && hot_after_ != BufferPool::kNeverHot ? kInSlot
+                                                              : kInOverflow;
+    if (place == kInOverflow) {
+      held.set(flags_of(place, mode));
+      if (const Status status = overflow_.add(buffer, bits_of(mode)); status != Status::ok) {
+        return status;
+      }
+    }
   }
-  set_name(pin, table_.add(buffer, mode, place));
-  if (mode == LockMode::exclusive) {
+  pin.data = locator.page(buffer);
+  set_name(pin, has_slot ? name.with(place, mode) : table_.add(buffer, mode, place));
+  if (has_slot) {
+    note_in_slot(slot_of(name), name_of(pin));
+  } else if (mode == LockMode::exclusive) {
     session_.record.will_hold();
   }
-}
-
-template <class Design>
-void Pins<Design>::leave(BufferId buffer, Place place, LockMode mode) noexcept {
-  Descriptor& held = descriptor(buffer);
-  if (is_seat(place)) {
-    held.set_seat(place % kSeats, 0);
-  } else if (place == kInLock) {
-    held.end_exclusion(self_);
-  } else if (place == kInCrowd) {
-    if (mode == LockMode::shared) {
-      count_in_crowd(buffer, kReaderCrowd, false);
-    }
-    count_in_crowd(buffer, kPinCrowd, false);
-  }
-  held.wake_drainers();
+  begin_lock(held, mode);
+  return Status::ok;
 }
 
 template <class Design>
@@ -445,6 +393,16 @@ BUFMAP_INLINE PinRecord Pins<Design>::find(const Pin& pin) const noexcept {
 }
 
 template <class Design>
+Holders Pins<Design>::others(const Pin& pin, PinBits bit) const noexcept {
+  const PinRecord own = find(pin);
+  const bool is_only = own.place == kInOverflow && (bits_of(lock_mode(pin)) & bit) != 0 &&
+                       !overflow_.repeats(pin.buffer, bit);
+  return {session_.pool,
+          pin.buffer,
+          {own.place, own.slot, is_only ? session_.slot.index() : Holders::kNobody}};
+}
+
+template <class Design>
 [[gnu::noinline]] void Pins<Design>::change_lock(Pin& pin, LockMode mode) noexcept {
   change_lock(pin, find(pin), lock_mode(pin), mode);
 }
@@ -462,17 +420,16 @@ BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, 
   end_lock(held, old, record);
   Place place = record.place;
   if (old == LockMode::exclusive && place == kInLock) {
-    place = try_sit(held, mode);
-    if (place == kNowhere && Design::kNamesHolders && record.slot != nullptr) {
+    if ((place = try_sit(held, mode)) == kNowhere) {
       held.set(kSlotted);
       place = kInSlot;
-    } else if (place == kNowhere) {
-      place = enter_crowd(pin.buffer, mode);
     }
-  } else if (place == kInCrowd && (old == LockMode::shared || mode == LockMode::shared)) {
-    count_in_crowd(pin.buffer, kReaderCrowd, mode == LockMode::shared);
   } else if (is_seat(place) && (old == LockMode::shared || mode == LockMode::shared)) {
     held.set_seat(place % kSeats, seat_word(mode));
+  } else if (place == kInOverflow && mode == LockMode::shared) {
+    static_cast<void>(overflow_.add(pin.buffer, kReadBit));
+  } else if (place == kInOverflow && old == LockMode::shared) {
+    overflow_.remove(pin.buffer, kReadBit);
   }
   if (record.listed != nullptr) {
     set_name(pin, table_.change(*record.listed, mode, place));
@@ -486,8 +443,8 @@ BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, 
     place == kInSlot ? set_slot(*record.slot, name) : note_in_slot(*record.slot, name);
   }
   if (old == LockMode::exclusive) {
-    if (place == kInSlot && mode == LockMode::shared) {
-      held.set(kHot);  // The next writer must look in the slots.
+    if (mode == LockMode::shared && !is_seat(place)) {
+      held.set(flags_of(place, mode));  // The next writer must look there.
     }
     held.end_exclusion(self_);
   }

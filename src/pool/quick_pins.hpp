@@ -2,8 +2,8 @@
 // happens, they are false, and pins.hpp takes over.
 //
 // A client's pins take turns in its slots, so up to sixteen in a row never meet. Further ones take
-// a seat and are listed in its PinTable, by paths that are only a little longer. A Pin has the name
-// that is recorded for it, so whatever is given a false one changes nothing.
+// a seat or the overflow, and are listed in its PinTable, by paths that are only a little longer. A
+// Pin has the name that is recorded for it, so whatever is given a false one changes nothing.
 #pragma once
 
 #include "pool/pin_table.hpp"
@@ -31,10 +31,13 @@ class QuickPins {
   bool try_release_quickly(Pin& pin) noexcept;
 
   // The same for pins that are listed. The first is for a `pin` that try_pin_quickly() has failed,
-  // and leaves it so if it fails too.
+  // and leaves it so if it fails too. It takes no exclusive lock.
   bool try_pin_listed(const Tag& tag, LockMode mode, Pin& pin) noexcept;
   bool try_share_listed(Pin& pin) noexcept;
   bool try_release_listed(Pin& pin) noexcept;
+
+  // For any place but a slot.
+  void leave(BufferId buffer, Place place, LockMode mode) noexcept;
 
   Locator locator;
 
@@ -44,6 +47,7 @@ class QuickPins {
         slots_(slots_of(session.pool.clients, session.slot.index())),
         self_(session.self),
         dirty_(session.pool.dirty),
+        overflow_(session.pool.overflow, session.slot.index()),
         usual_seat_(session.slot.index() % kSeats),
         seated_reads_(has_seats() ? session.pool.hot_after : 0) {}
   ~QuickPins() = default;
@@ -51,6 +55,21 @@ class QuickPins {
   bool has_seats() const noexcept { return Design::kNamesHolders && self_.id <= kMostSeated; }
   BUFMAP_INLINE Seat seat_word(LockMode mode) const noexcept {
     return seat_words_[mode == LockMode::shared];
+  }
+  // It gives kNowhere if no seat is free. A look first saves a failed swap, where that is likely.
+  template <bool kLooksFirst = true>
+  BUFMAP_INLINE Place try_sit(Descriptor& held, LockMode mode) const noexcept {
+    if constexpr (!Design::kNamesHolders) {
+      BUFMAP_ASSERT(mode != LockMode::shared);
+      return held.count_pins(1), kCounted;
+    }
+    for (Place seat = 0; has_seats() && seat < kSeats; ++seat) {
+      if ((!kLooksFirst || held.seat(seat) == 0) && held.try_sit(seat, seat_word(mode)))
+          [[likely]] {
+        return kFirstSeat + seat;
+      }
+    }
+    return kNowhere;
   }
   BUFMAP_INLINE Slot& slot_of(PinName name) const noexcept { return slots_[name.slot()]; }
   // A name for the next slot in turn, with no place and no lock.
@@ -67,6 +86,7 @@ class QuickPins {
   const std::span<Slot, kSlots> slots_;
   const Signature self_;
   const DirtySet dirty_;
+  OverflowPins overflow_;
   PinTable table_;
 
  private:
@@ -82,6 +102,7 @@ class QuickPins {
                                PinName::kind(kInSlot, LockMode::shared)};
   std::uint64_t in_seat_[2] = {PinName::kind(kFirstSeat + Place(usual_seat_), LockMode::none),
                                PinName::kind(kFirstSeat + Place(usual_seat_), LockMode::shared)};
+  std::uint64_t reader_bits_ = kReaderBits;
   std::uint64_t in_lock_ = PinName::kind(kInLock, LockMode::exclusive);
 };
 
@@ -92,8 +113,9 @@ template <LockMode kMode, bool kIsGet>
 BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag,
                                                       Pin& pin) noexcept {
   constexpr bool kReads = kMode == LockMode::shared;
-  constexpr Word kTested = kValid | kHot | kWriter | kBarsPins |
-                           (kMode == LockMode::exclusive ? kStarving | kCopying : 0);
+  constexpr Word kTested =
+      kValid | kHot | kWriter | kBarsPins |
+      (kMode == LockMode::exclusive ? kStarving | kCopying | kOverflowRead : 0);
   Descriptor& found = descriptor(buffer);
   pin.data = locator.page(buffer);
   PinName name = next_name(buffer);
@@ -101,7 +123,7 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
   const auto stay_out = [&] { return set_name(pin, name), false; };
   // In a long batch the slot is usually taken, so a plain pin looks there first.
   constexpr bool kSlotFirst = kMode == LockMode::none;
-  if ((kSlotFirst && slot.load(relaxed) != 0) || found.block() != tag.block) [[unlikely]] {
+  if ((kSlotFirst && !slot.equals(0)) || found.block() != tag.block) [[unlikely]] {
     return stay_out();
   }
   Word seen = found.state();
@@ -115,14 +137,14 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
     if ((found.state() & kTested) != (kValid | kHot) || !found.holds(tag)) [[unlikely]] {
       return false;
     }
-  } else if ((seen & kTested) != kValid || (!kSlotFirst && slot.load(relaxed) != 0)) [[unlikely]] {
+  } else if ((seen & kTested) != kValid || (!kSlotFirst && !slot.equals(0))) [[unlikely]] {
     return stay_out();
   } else if constexpr (kMode == LockMode::exclusive) {
     if (!found.replace(seen, seen + self_.writer)) [[unlikely]] {
       return stay_out();
     }
     set_name(pin, name = {name.bits + in_lock_});
-    if (found.is_held() || !found.holds(tag)) [[unlikely]] {
+    if (found.is_read(reader_bits_) || !found.holds(tag)) [[unlikely]] {
       return false;
     }
     note_in_slot(slot, name);
@@ -140,11 +162,9 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
       }
       set_name(pin, name = {name.bits + in_seat_[kReads]});
     } else {
-      found.add_to_crowd(kPinCrowd, 1);
-      if (kReads) {
-        found.add_to_crowd(kReaderCrowd, 1);
-      }
-      set_name(pin, name = name.with(kInCrowd, kMode));
+      BUFMAP_ASSERT(!kReads);
+      found.count_pins(1);
+      set_name(pin, name = name.with(kCounted, kMode));
     }
     if ((found.state() & kTested) != kValid || !found.holds(tag)) [[unlikely]] {
       return false;
@@ -162,7 +182,7 @@ BUFMAP_INLINE bool QuickPins<Design>::try_share_quickly(Pin& pin) noexcept {
   const PinName name = name_of(pin);
   const PinName shared{name.bits + PinName::kind(kNowhere, LockMode::shared)};
   Slot& slot = slot_of(name);
-  if (!locator.is_quick() || slot.load(relaxed) != name.bits) [[unlikely]] {
+  if (!locator.is_quick() || !slot.equals(name.bits)) [[unlikely]] {
     return false;
   }
   Descriptor& held = descriptor(name.buffer());
@@ -189,7 +209,7 @@ template <class Design>
 BUFMAP_INLINE bool QuickPins<Design>::try_dirty_quickly(const Pin& pin) noexcept {
   const PinName name = name_of(pin);
   if (lock_mode(pin) != LockMode::exclusive || !locator.is_quick() ||
-      slot_of(name).load(relaxed) != name.bits) [[unlikely]] {
+      !slot_of(name).equals(name.bits)) [[unlikely]] {
     return false;
   }
   if (Descriptor& held = descriptor(name.buffer()); (held.state() & kDirty) == 0) {
@@ -215,18 +235,17 @@ BUFMAP_INLINE bool QuickPins<Design>::try_release_quickly(Pin& pin) noexcept {
     pin = {};
     return true;
   }
-  const bool is_in_lock = is_in(pin, kInLock), is_seated = is_in(pin, kFirstSeat);
-  const unsigned seat = seat_of(pin);
-  if (slot.load(relaxed) != name.bits) [[unlikely]] {
+  if (!slot.equals(name.bits)) [[unlikely]] {
     return false;
   }
   Descriptor& held = descriptor(name.buffer());
-  if (is_in_lock) {
+  if (is_in(pin, kInLock)) {
     pin = {};
     held.end_change();
     note_in_slot(slot, {});
     held.end_exclusion(self_);
-  } else if (is_seated) [[likely]] {
+  } else if (is_in(pin, kFirstSeat)) [[likely]] {
+    const unsigned seat = seat_of(pin);
     pin = {};
     slot.store(0, relaxed);
     held.set_seat(seat, 0);
@@ -237,21 +256,29 @@ BUFMAP_INLINE bool QuickPins<Design>::try_release_quickly(Pin& pin) noexcept {
   return true;
 }
 
-// A client with nothing listed probably has another slot free, which is better.
+// A free slot is better, and a client with nothing listed probably has one.
 template <class Design>
 BUFMAP_INLINE bool QuickPins<Design>::try_pin_listed(const Tag& tag, LockMode mode,
                                                      Pin& pin) noexcept {
   constexpr Word kTested = kValid | kWriter | kBarsPins;
   const BufferId buffer = pin.buffer;
   Descriptor& found = descriptor(buffer);
-  if (table_.size() == 0 || !table_.has_room(kSlots + 1) || !has_seats() ||
-      mode == LockMode::exclusive || name_of(pin).place() != kNowhere ||
-      found.block() != tag.block || (found.state() & kTested) != kValid ||
-      !found.try_sit(usual_seat_, seat_word(mode))) [[unlikely]] {
+  Word seen = found.state();
+  if (table_.size() == 0 || !table_.has_room(kSlots + 1) || name_of(pin).place() != kNowhere ||
+      slot_of(name_of(pin)).equals(0) || found.block() != tag.block || (seen & kTested) != kValid)
+      [[unlikely]] {
     return false;
   }
-  const Place place = kFirstSeat + static_cast<Place>(usual_seat_);
-  if ((found.state() & kTested) != kValid || !found.holds(tag)) [[unlikely]] {
+  Place place = try_sit(found, mode);
+  Word flags = 0;
+  if (place == kNowhere) [[unlikely]] {
+    flags = flags_of(place = kInOverflow, mode);
+    if (((seen & flags) != flags && !found.replace(seen, seen | flags)) ||
+        overflow_.add(buffer, bits_of(mode)) != Status::ok) {
+      return false;
+    }
+  }
+  if ((found.state() & (kTested | flags)) != (kValid | flags) || !found.holds(tag)) [[unlikely]] {
     return set_name(pin, name_of(pin).with(place, mode)), false;
   }
   set_name(pin, table_.add(buffer, mode, place));
@@ -277,17 +304,32 @@ BUFMAP_INLINE bool QuickPins<Design>::try_share_listed(Pin& pin) noexcept {
 template <class Design>
 BUFMAP_INLINE bool QuickPins<Design>::try_release_listed(Pin& pin) noexcept {
   HeldPin* const listed = table_.find(name_of(pin));  // An empty Pin may match buffer 0's.
-  if (listed == nullptr || pin.data == nullptr || !is_seat(listed->place) ||
-      lock_mode(pin) == LockMode::exclusive || !locator.is_quick()) {
+  const LockMode mode = lock_mode(pin);
+  if (listed == nullptr || pin.data == nullptr || mode == LockMode::exclusive ||
+      !locator.is_quick()) {
     return false;
   }
-  Descriptor& held = descriptor(pin.buffer);
-  const unsigned seat = listed->place % kSeats;
+  const BufferId buffer = pin.buffer;
+  const Place place = listed->place;
   table_.remove(*listed);
   pin = {};
-  held.set_seat(seat, 0);
-  held.wake_drainers();
+  leave(buffer, place, mode);
   return true;
+}
+
+template <class Design>
+BUFMAP_INLINE void QuickPins<Design>::leave(BufferId buffer, Place place, LockMode mode) noexcept {
+  Descriptor& held = descriptor(buffer);
+  if (is_seat(place)) [[likely]] {
+    held.set_seat(place % kSeats, 0);
+  } else if (place == kInLock) {
+    held.end_exclusion(self_);
+  } else if (place == kInOverflow) {
+    overflow_.remove(buffer, bits_of(mode));
+  } else if (!Design::kNamesHolders && place == kCounted) {
+    held.count_pins(-1);
+  }
+  held.wake_drainers();
 }
 
 }  // namespace bufmap::detail::pool

@@ -117,7 +117,7 @@ void ReadAhead<Design>::gather(const Tag& first, std::uint32_t most, JoinedRead&
     } else if (const Tag tag = read.tag(i);
                frames_.map_tag(read.buffers[i], tag, pool_.hash(Key::of(tag))) == Status::ok) {
       pool_.descriptor(read.buffers[read.count++])
-          .change(~(kWritten | kHot | kSlotted), session_.self.writer);
+          .change(~(kWritten | kUnseatedReaders | kSlotted), session_.self.writer);
     }
   }
 }

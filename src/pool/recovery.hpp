@@ -1,19 +1,18 @@
 // Taking back what a dead client held. Every pin, claim, write and lock names its client, so the
 // recoverer adopts the slot, and ends each in the dead client's name as that one would have.
 //
-//   a seat, a slot, or kWriter with a stable version   is released
-//   a count in a crowd                                 goes as crowd.hpp describes
-//   a write                                            has failed, so the page is dirty
-//   a claim, on a buffer with a whole page             is given up
-//   a claim on any other buffer                        frees it, and ends its mapping
-//   a committed move                                   is finished
-//   a queued read                                      has failed, or leaves orphans: see reads.hpp
+//   a pin in any place, or kWriter with a stable version   is released
+//   a write                                                has failed, so the page is dirty
+//   a claim, on a buffer with a whole page                 is given up
+//   a claim on any other buffer                            frees it, and ends its mapping
+//   a committed move                                       is finished
+//   a queued read                                          has failed, or leaves orphans
 //
-// Each repair can be repeated, so a recoverer may die too. A client that died with holds cannot be
-// repaired: see client_record.hpp. Only its pins are released, and the pool is
-// abandoned.
+// reads.hpp explains orphans. Each repair can be repeated, so a recoverer may die too. A client
+// that died with holds cannot be repaired: see client_record.hpp. Only its pins are released, and
+// the pool is abandoned.
 //
-// It reads every descriptor once for each dead client, and waits for nobody.
+// It makes up to three passes over the descriptors for each dead client, and waits for nobody.
 #pragma once
 
 #include "pool/holders.hpp"
@@ -46,6 +45,9 @@ class Repair {
 
 template <class Design>
 void Repair<Design>::release_pins() const noexcept {
+  std::ranges::for_each(slots_of(pool_.clients, slot_), HazardSlots::clear);
+  pool_.overflow.forget(slot_);
+  fence(seq_cst);  // Pairs with the fence in Descriptor::sleep().
   for (BufferId buffer = 0; buffer < pool_.buffers; ++buffer) {
     Descriptor& descriptor = pool_.descriptor(buffer);
     if ((descriptor.state() & kUnwritten) != 0) {
@@ -54,18 +56,10 @@ void Repair<Design>::release_pins() const noexcept {
     for (unsigned seat = 0; seat < kSeats; ++seat) {
       if (descriptor.seat(seat) >> 1 == dead_.id) {
         descriptor.set_seat(seat, 0);
-        descriptor.wake_drainers();
       }
     }
+    descriptor.wake_drainers();
   }
-  for (Slot& slot : slots_of(pool_.clients, slot_)) {
-    const PinName name{slot.exchange(0, seq_cst)};
-    fence_after_modify();  // Pairs with the fence in Descriptor::sleep().
-    if (name.bits != 0 && pool_.has(name.buffer())) {
-      pool_.descriptor(name.buffer()).wake_drainers();
-    }
-  }
-  pool_.control->crowds.forget(pool_, pool_.records[slot_], dead_);
   pool_.records[slot_].cleanup_buffer.store(0, relaxed);
 }
 
@@ -199,11 +193,7 @@ std::size_t recover_clients(const Shared<Design>& pool) noexcept {
       fence(release);  // Pairs with the acquires in Counter::get() and Owner::holder().
     }
   };
-  const std::size_t recovered = pool.clients.recover(repair, notice);
-  if constexpr (Design::kNamesHolders) {
-    pool.control->crowds.clear_unclaimed(pool);
-  }
-  return recovered;
+  return pool.clients.recover(repair, notice);
 }
 
 template <class Design>
@@ -220,15 +210,15 @@ Status recover_after(const Shared<Design>& pool, Status failure) noexcept {
   return recovered && *recovered == 0 ? failure : recovered.status();
 }
 
-// The same for a miss that found every buffer pinned. Hundreds may, so only the first in each
-// period of the clock looks. Clocks that differ cost only more looks.
+// The same for one that found every buffer pinned, or the overflow full. Hundreds may, so only the
+// first in each period of the clock looks. Clocks that differ cost only more looks.
 template <class Design>
-Status recover_when_full(const Shared<Design>& pool) noexcept {
+Status recover_when_full(const Shared<Design>& pool, Status failure) noexcept {
   const auto period = static_cast<std::uint32_t>(os::now() / DeathWatch::kPeriod) + 1;
   if (pool.control->last_full_look.exchange(period, relaxed) != period) {
-    return recover_after(pool, Status::all_pinned);
+    return recover_after(pool, failure);
   }
-  return pool.is_abandoned() ? Status::client_died : Status::all_pinned;
+  return pool.is_abandoned() ? Status::client_died : failure;
 }
 
 // Clients without holds cost it no system call.

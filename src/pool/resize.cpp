@@ -41,7 +41,6 @@ Status evict_retired(PoolClient& client, BufferId buffer) {
     if (failure.any()) {
       return failure.report();
     }
-    client.session().crowds->recount();
     if (!backoff) {
       backoff.emplace(kLongestWaitForPins);
     } else if (!backoff->sleep()) {

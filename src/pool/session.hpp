@@ -96,7 +96,6 @@ class Session {
   BoundStorage storage;
   Hooks hooks{pool.control->io.hooks};
   Lifeline lifeline;
-  CrowdMember<Pool>* crowds = nullptr;  // That of Pins, since a waiter must recount.
 
  private:
   BUFMAP_INLINE Session(const Pool& shared, ClientSlot claimed, BoundStorage bound) noexcept
@@ -140,9 +139,6 @@ Status Session<Design>::wait(Instant deadline, Attempt attempt, bool bars_others
       recover_clients(pool);
     } else if (is_late && !bars_others) {
       after_refusal();
-    }
-    if (crowds != nullptr) {
-      crowds->recount();
     }
     if (pool.is_abandoned() || is_late) {
       return pool.is_abandoned() ? Status::client_died : Status::timed_out;

@@ -5,7 +5,7 @@
 //   MapClient      has that of BareClient
 //   Descriptor     pool::Descriptor, or a class that is derived from it
 //   kHasHints      whether a get guesses its buffer, or always asks the mapping
-//   kNamesHolders  whether pins take seats and slots, or are all counted
+//   kNamesHolders  whether pins have places, or are only counted and leave locking to the design
 #pragma once
 
 #include <bufmap/detail/os/stamp.hpp>
@@ -100,7 +100,7 @@ class Shared {
 
   static void clear_gaps(Memory memory, const Layout& layout) noexcept {
     for (const Layout::Gap gap : layout.gaps) {
-      std::ranges::fill(memory.subspan(gap.begin, gap.size()), std::byte{0});
+      std::ranges::fill(gap.in(memory), std::byte{0});
     }
   }
 
@@ -160,9 +160,6 @@ class Shared {
   }
   BUFMAP_INLINE Extent& extent(const Tag& tag) const noexcept {
     return extents_[Position::of_relation(tag) * extents_.size() >> 32];
-  }
-  CrowdFilter crowd_filter(std::uint32_t slot, Crowd kind) const noexcept {
-    return CrowdFilter(map.spare_words(slot) + kind * CrowdFilter::kWords);
   }
   // How many buffers are in service: at least one, even in damaged memory.
   BUFMAP_INLINE BufferId active() const noexcept {
@@ -248,7 +245,7 @@ class Shared {
     return sum;
   }
 
-  // These two show an observer the holders. It sees none in a pool that is not yet converted.
+  // These three show an observer the holders. It sees none in a pool that is not yet converted.
   struct HolderCount {
     std::uint32_t pins, readers;
   };
@@ -257,14 +254,15 @@ class Shared {
       return {};
     }
     const Descriptor& held = descriptor(buffer);
-    HolderCount count{held.crowd(kPinCrowd), held.crowd(kReaderCrowd)};
+    HolderCount count{};
     const Word state = held.state();
-    bool writer_has_pin = false;
+    const auto writer = static_cast<std::uint32_t>(state / kWriterUnit) - 1;
+    bool writer_has_pin = writer < clients.count() && overflow.bits(writer, buffer) != 0;
     for (unsigned i = 0; i < kSeats; ++i) {
       const std::uint32_t seat = held.seat(i);
-      count.pins += seat != 0;
+      count.pins += Design::kNamesHolders ? seat != 0 : seat / 2;
       count.readers += seat % 2;
-      writer_has_pin |= seat != 0 && seat >> 1 == state / kWriterUnit;
+      writer_has_pin |= seat != 0 && seat >> 1 == writer + 1;
     }
     count.pins += (state & kWriter) != 0 && !writer_has_pin;
     return count;
@@ -281,6 +279,16 @@ class Shared {
       return false;
     });
   }
+  // For each client that has pins there.
+  template <class Visit>
+  void for_each_in_overflow(Visit visit) const noexcept {
+    const std::uint32_t end = header->form() == kFormat.version ? overflow.clients() : 0;
+    for (std::uint32_t client = 0; client < end; ++client) {
+      if (overflow.pins(client) != 0) {
+        visit(client);
+      }
+    }
+  }
 
   BufferPool::Stats stats() const noexcept {
     BufferPool::Stats stats{};
@@ -296,6 +304,7 @@ class Shared {
       stats.pins += count_holders(buffer).pins;
     }
     for_each_slot([&](PinName) { ++stats.pins; });
+    for_each_in_overflow([&](std::uint32_t client) { stats.pins += overflow.pins(client); });
     const BufferPool::Counters sum = counters();
     stats.hits = sum.hits;
     stats.reads = sum.reads;
@@ -321,6 +330,7 @@ class Shared {
   DirtySet dirty;
   Hints hints;
   Map map;
+  Overflow overflow;
 
  private:
   static constexpr bool kPredicts = Design::kHasHints && sizeof(Descriptor) == kDescriptorBytes;
@@ -354,6 +364,7 @@ class Shared {
         hints(reinterpret_cast<Hints::Set*>(&memory[layout.hints]), layout.hint_sets,
               checked.buffers),
         map(table),
+        overflow(*this, layout.left[0].in(memory), layout.left[1].in(memory)),
         extents_(reinterpret_cast<Extent*>(&memory[layout.extents]), layout.extent_count),
         host_(memory.data() + layout.host) {}
 

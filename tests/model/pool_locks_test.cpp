@@ -1,5 +1,6 @@
 // The places of a pool's pins, and those who wait for their holders: writers, cleanup locks and
 // evictors. No deadline passes here, so a lost wake-up is a deadlock.
+#include <optional>
 #include <vector>
 
 #include "model/pool_world.hpp"
@@ -8,15 +9,17 @@ namespace bufmap::test::pool_model {
 namespace {
 
 using detail::pool::Descriptor;
-using detail::pool::kPinCrowd;
-using detail::pool::kReaderCrowd;
+using detail::pool::kPinBit;
+using detail::pool::kReadBit;
 using detail::pool::kSeats;
 using detail::pool::kSlots;
+using detail::pool::Overflow;
+using detail::pool::OverflowPins;
 
 // Pages do not become hot by themselves, but a reader may overflow into a slot.
 constexpr std::uint32_t kLukewarm = BufferPool::kMaxHotAfter;
 
-enum class Where : unsigned { seat, slot, crowd };
+enum class Where : unsigned { seat, slot, overflow };
 
 Where choose_place() { return Where{model::choose(3)}; }
 
@@ -47,9 +50,9 @@ bufmap_page pin_in(World& world, Where place, LockMode mode) {
   const bufmap_page pin = world.get(0, 0, mode);
   fillers.release();
   const Descriptor& held = world.pool().descriptor(pin.buffer);
-  const Where found = held.crowd(kPinCrowd) != 0 ? Where::crowd
-                      : held.is_held()           ? Where::seat
-                                                 : Where::slot;
+  const Where found = world.pool().overflow.pins(0) != 0 ? Where::overflow
+                      : held.is_held()                   ? Where::seat
+                                                         : Where::slot;
   model::require(found == place, "the pin is not in the place that the test is for");
   return pin;
 }
@@ -86,122 +89,119 @@ TEST(PoolLocksModel, AHotPagesReaderWakesTheWriterThatMarkedItsSlot) {
 TEST(PoolLocksModel, AReaderThatFindsNoSeatStillExcludesWriters) {
   search([] {
     World world(1, kLukewarm);
-    Fillers fillers(world, model::choose(2) == 0 ? Where::slot : Where::crowd);
+    Fillers fillers(world, model::choose(2) == 0 ? Where::slot : Where::overflow);
+    // A client that has a listed pin, and no free slot, takes the next by another path.
+    bufmap_page listed = model::choose(2) == 1 ? world.get(0, 0, LockMode::none) : bufmap_page{};
     const bool pin_first = model::choose(2) == 1;
     model::run({[&] { world.read(0, 0, pin_first); }, [&] { world.write(1, 0); }});
+    world.client(0).release(listed);
     fillers.release();
     world.expect_nothing_lost();
   });
 }
 
-// The last client stands for one that died with block 0's shared lock, in the crowd.
-class DeadInCrowd {
- public:
-  explicit DeadInCrowd(World& world) : pool_(world.pool()) {
-    const detail::pool::PinTable table;
-    detail::pool::CrowdMember member(pool_, kSlot, table);
-    member.enter(0, kPinCrowd);
-    member.enter(0, kReaderCrowd);
-  }
-  void recover() const {
-    pool_.control->crowds.forget(pool_, pool_.records[kSlot], detail::pool::Signature(kSlot));
-  }
+TEST(PoolLocksModel, SharedLocksThatShareABitExcludeAWriterUntilTheLastLeaves) {
+  search([] {
+    World world(1, kLukewarm);
+    Fillers fillers(world, Where::overflow);
+    bufmap_page first = world.get(0, 0, LockMode::shared);
+    bufmap_page second = world.get(0, 0, LockMode::none);
+    const auto hand_on = [&] {
+      const bool shares =
+          world.client(0).lock(second, LockMode::shared, detail::kAtOnce) == Status::ok;
+      world.client(0).release(first);
+      if (shares) {
+        world.check(second);
+      }
+      world.client(0).release(second);
+    };
+    model::run({hand_on, [&] { world.write(1, 0); }});
+    fillers.release();
+    world.expect_nothing_lost();
+  });
+}
 
- private:
-  static constexpr std::uint32_t kSlot = 2;
+// With no slot free, the pin is in the overflow from the start, so the downgrade cannot fail.
+TEST(PoolLocksModel, AListedWritersDowngradeKeepsOutWritersAndEvictors) {
+  search([] {
+    World world(1, kLukewarm);
+    Fillers fillers(world, Where::overflow);
+    bufmap_page pin = world.get(0, 0, LockMode::exclusive);
+    fillers.release();
+    const std::uint32_t written = model::choose(2);
+    const auto downgrade = [&] {
+      world.change(0, pin);
+      world.client(0).downgrade(pin);
+      world.check(pin);
+      world.client(0).release(pin);
+    };
+    model::run({downgrade, [&] { world.write(1, written); }});
+    world.expect_nothing_lost();
+  });
+}
 
-  const detail::SharedPool& pool_;
+// The last client stands for one that died with block 0's shared lock.
+TEST(PoolLocksModel, ARecoveryWakesTheWriterAndSparesALiveReaderInTheOverflow) {
+  search([] {
+    constexpr std::uint32_t kDead = 2;
+    World world(1, kLukewarm, 3);
+    bufmap_page pin = pin_in(world, Where::overflow, LockMode::shared);
+    ASSERT_EQ(OverflowPins(world.pool().overflow, kDead).add(0, kPinBit | kReadBit), Status::ok);
+    model::run({[&] { world.check(pin), world.client(0).release(pin); }, [&] { world.write(1, 0); },
+                [&] { detail::pool::Repair(world.pool(), kDead).release_pins(); }});
+    world.expect_nothing_lost();
+  });
+}
+
+// An overflow alone, which has more keys than entries.
+struct WideOverflow {
+  struct Lines {
+    Overflow::Entry* spare_words(std::uint32_t /*client*/) const { return words; }
+
+    mutable Overflow::Entry words[256 * kAlignment / sizeof(Overflow::Entry)];
+  };
+
+  BufferPool::Config config{.buffers = 512, .max_clients = 256};
+  Descriptor all[512]{};
+  Descriptor* descriptors = all;
+  Lines map{};
+  detail::pool::Control block{};
+  detail::pool::Control* control = &block;
+  Overflow table{*this, {}, {}};
 };
 
-TEST(PoolLocksModel, ARecountKeepsAReaderThatJoinsTheCrowdMeanwhile) {
+TEST(PoolLocksModel, ClientsThatWantOneEntryOfTheOverflowEachKeepTheirOwnBits) {
   search(
       [] {
-        World world(1, kLukewarm, 3);
-        Fillers fillers(world, Where::crowd);
-        const DeadInCrowd dead(world);
-        model::run({[&] { world.read(0, 0); }, [&] { dead.recover(), world.write(1, 0); }});
-        fillers.release();
-        world.expect_nothing_lost();
-      },
-      2);
-}
-
-TEST(PoolLocksModel, ARecountKeepsACountThatOutlastsIt) {
-  search(
-      [] {
-        World world(1, kLukewarm, 3);
-        const detail::pool::PinTable table;
-        detail::pool::CrowdMember comer(world.pool(), 0, table);
-        const DeadInCrowd dead(world);
-        model::run({[&] { comer.enter(0, kPinCrowd); }, [&] { dead.recover(); }});
-        model::require(world.pool().descriptor(0).crowd(kPinCrowd) != 0, "a live count is gone");
-      },
-      2);
-}
-
-TEST(PoolLocksModel, ARecountEndsWhenTheLastSurvivorCountsAgainOrLeaves) {
-  search(
-      [] {
-        World world(1, kLukewarm, 3);
-        bufmap_page pin = pin_in(world, Where::crowd, LockMode::shared);
-        const DeadInCrowd dead(world);
-        const bool recounts = model::choose(2) == 1;
-        const auto survive = [&] {
-          if (recounts) {
-            world.client(0).session().crowds->recount();
-          }
-          world.check(pin);
-          world.client(0).release(pin);
+        static std::optional<WideOverflow> wide;  // Each execution needs the same addresses.
+        const Overflow& table = wide.emplace().table;
+        std::uint32_t low = 0, high = 255;
+        while (&table.home(low, 0) != &table.home(high, 0)) {
+          high -= (low = (low + 1) % 128) == 0 ? 1U : 0U;
+          ASSERT_GE(high, 128U);
+        }
+        OverflowPins first(table, low), second(table, high);
+        const auto pass = [&] {
+          EXPECT_EQ(first.add(0, kPinBit), Status::ok);
+          model::require(table.bits(low, 0) == kPinBit, "a pin is lost");
+          first.remove(0, kPinBit);
         };
-        model::run({survive, [&] { dead.recover(), world.write(1, 0); }});
-        world.expect_nothing_lost();
-      },
-      2);
-}
-
-// The first client is idle in another crowd, so the recount cannot end.
-TEST(PoolLocksModel, AProbeTakesOutTheDeadAndSparesWhoeverReplacesALeaver) {
-  search(
-      [] {
-        World world(2, kLukewarm, 4);
-        const detail::SharedPool& pool = world.pool();
-        const detail::pool::PinTable table;
-        using Member = detail::pool::CrowdMember<detail::SharedPool>;
-        Member idle(pool, 0, table), comer(pool, 1, table), leaver(pool, 3, table);
-        idle.enter(1, kReaderCrowd);
-        DeadInCrowd(world).recover();
-        leaver.enter(0, kReaderCrowd);
-        model::run({[&] { leaver.leave(0, kReaderCrowd); }, [&] { comer.enter(0, kReaderCrowd); },
-                    [&] { pool.control->crowds.clear_unclaimed(pool); }});
-        pool.control->crowds.clear_unclaimed(pool);
-        model::require(pool.descriptor(0).crowd(kReaderCrowd) == 1, "a count is wrong");
-        model::require(pool.descriptor(1).crowd(kReaderCrowd) == 1, "the idle count is gone");
-      },
-      2);
-}
-
-// The dead one is counted in the same half as the waiter, which alone can tell the two apart.
-TEST(PoolLocksModel, AWaitersProbeKeepsItsOwnCountAndAComers) {
-  search(
-      [] {
-        World world(2, kLukewarm, 4);
-        const detail::SharedPool& pool = world.pool();
-        const detail::pool::PinTable none;
-        detail::pool::PinTable table;
-        using Member = detail::pool::CrowdMember<detail::SharedPool>;
-        Member idle(pool, 0, none), waiter(pool, 1, table), comer(pool, 3, none);
-        idle.enter(1, kPinCrowd);
-        DeadInCrowd(world).recover();
-        waiter.enter(0, kPinCrowd);
-        table.add(0, LockMode::none, detail::pool::kInCrowd);
-        DeadInCrowd(world).recover();
-        model::run({[&] { comer.enter(0, kPinCrowd); }, [&] { waiter.recount(0, kPinCrowd); }});
-        model::require(pool.descriptor(0).crowd(kPinCrowd) >= 2, "a live count is gone");
-        comer.leave(0, kPinCrowd);
-        waiter.recount(0, kPinCrowd);
-        const std::uint32_t counted = pool.descriptor(0).crowd(kPinCrowd);
-        waiter.leave(0, kPinCrowd);
-        model::require(counted == 1 && !pool.descriptor(0).is_held(), "a count is wrong");
+        // The reader of a displaced entry, and its writer, cannot both miss the other.
+        detail::Atomic<std::uint32_t> has_writer{0};
+        bool reads = false, writes = false;
+        const auto read = [&] {
+          EXPECT_EQ(second.add(0, kPinBit | kReadBit), Status::ok);
+          reads = has_writer.load(detail::relaxed) == 0;
+        };
+        const auto write = [&] {
+          has_writer.store(1, detail::relaxed);
+          detail::fence(detail::seq_cst);
+          writes = high >= table.clients() || table.bits(high, 0) == 0;
+        };
+        model::run({pass, read, write});
+        model::require(!reads || !writes, "a writer missed a reader");
+        model::require(table.bits(low, 0) == 0, "a pin has stayed");
+        model::require(table.bits(high, 0) == (kPinBit | kReadBit), "a reader is lost");
       },
       2);
 }

@@ -162,7 +162,7 @@ TEST_P(PoolMisuse, TruePinsPassInAnyOrderAndWhereverTheyAreCopied) {
   bufmap_pool_detach(client);
 }
 
-// A hot page has pins of both kinds.
+// A hot page has pins in slots and seats. The rest share one bit of the overflow.
 class PoolPinLimit : public PoolMisuse {};
 INSTANTIATE_TEST_SUITE_P(Hot, PoolPinLimit, testing::Values(true));
 

@@ -1,8 +1,7 @@
 // Clients that hold more pins than there are seats and slots, and what their deaths leave.
 #include <algorithm>
 #include <csignal>
-#include <functional>
-#include <mutex>
+#include <random>
 
 #include "fixture.hpp"
 #include "pool/instance.hpp"
@@ -15,10 +14,10 @@ namespace {
 using namespace std::chrono_literals;
 using Pages = std::vector<Page>;
 
-// The first four clients take every seat, so most pins of the others are in crowds.
+// The first four clients take every seat, so most pins of the others are in the overflow.
 class PoolPins : public PoolTest, public testing::WithParamInterface<std::uint32_t> {
  protected:
-  static constexpr std::uint32_t kBlocks = 40;
+  static constexpr std::uint32_t kBlocks = 600;
 
   PoolPins() {
     make_relation(kBlocks);
@@ -46,16 +45,12 @@ class PoolPins : public PoolTest, public testing::WithParamInterface<std::uint32
       std::raise(SIGKILL);
     });
     ASSERT_TRUE(WIFSIGNALED(child.wait()));
-    ASSERT_GE(
-        counted(mode == LockMode::shared ? detail::pool::kReaderCrowd : detail::pool::kPinCrowd),
-        kBlocks - detail::pool::kSlots);
+    ASSERT_GE(in_overflow(), kBlocks - detail::pool::kSlots);
   }
-  std::uint32_t counted(detail::pool::Crowd kind) const {
+  std::uint64_t in_overflow() const {
     const detail::SharedPool shared = *detail::SharedPool::open(memory());
-    std::uint32_t sum = 0;
-    for (BufferId buffer = 0; buffer < shared.buffers; ++buffer) {
-      sum += shared.descriptor(buffer).crowd(kind);
-    }
+    std::uint64_t sum = 0;
+    shared.for_each_in_overflow([&](std::uint32_t slot) { sum += shared.overflow.pins(slot); });
     return sum;
   }
 
@@ -91,121 +86,103 @@ TEST_P(PoolPins, AnIdleSurvivorsPinsKeepNoDeadReadersLock) {
   EXPECT_EQ(stats().pins, seated.size());
 }
 
-// The survivor may be waiting, outside the pool, for whoever wants the dead readers' pages.
-TEST_P(PoolPins, AnIdleSurvivorHoldsUpOnlyThePageThatItReads) {
-  PoolClient idle = attach(), leaver = attach();
-  const auto read_one = [](PoolClient& reader, std::size_t index) {
-    return std::move(pin_all(reader, LockMode::shared)[index]);
-  };
-  const Page kept = read_one(idle, kBlocks - 1);
-  Page left = read_one(leaver, kBlocks - 2);
-  ASSERT_EQ(counted(detail::pool::kReaderCrowd), 2U);
-  for (int round = 0; round < 3; ++round) {
-    die_reading_all();
-    EXPECT_EQ(*pool().recover(), 1U);
-    for (std::uint32_t i = 0; i < kBlocks; ++i) {
-      EXPECT_EQ(client.get(block(i))->try_lock(), i < kBlocks - 2) << i;
+// The survivors may be waiting, outside the pool, for whoever wants the dead reader's pages.
+TEST_P(PoolPins, IdleSurvivorsHoldUpOnlyThePagesThatTheyHold) {
+  PoolClient reader = attach(), pinner = attach();
+  Pages read = pin_all(reader, LockMode::shared), pinned = pin_all(pinner, LockMode::none);
+  for (std::uint32_t i = 0; i < kBlocks; ++i) {
+    if (i % 3 != 0) {
+      read[i].release();
+    }
+    if (i % 3 != 1) {
+      pinned[i].release();
     }
   }
-  left.release();
-  EXPECT_EQ(client.get(block(kBlocks - 2))->lock_for(LockMode::exclusive, 10s), Status::ok);
-  EXPECT_EQ(*pool().recover(), 0U);  // The waiter may have been counted there itself.
-  const detail::SharedPool shared = *detail::SharedPool::open(memory());
-  EXPECT_EQ(stats().pins,
-            seated.size() + shared.descriptor(kept.buffer()).crowd(detail::pool::kPinCrowd));
-}
-
-TEST_P(PoolPins, AnIdleSurvivorDelaysNoCleanupLockOfAnotherPage) {
-  PoolClient idle = attach();
-  const Page kept = std::move(pin_all(idle, LockMode::none)[kBlocks - 1]);
-  Page cleaned = std::move(pin_all(client, LockMode::none)[kBlocks - 2]);
+  Pages own = pin_all(client, LockMode::none);
   die_reading_all();
   seated.clear();
-  EXPECT_EQ(cleaned.lock_for_cleanup(10s), Status::ok);
+  for (std::uint32_t i = kBlocks; i-- != 0;) {  // The first wait finds the death.
+    const auto time = [i](std::uint32_t free_from) { return i % 3 >= free_from ? 10s : 0s; };
+    ASSERT_EQ(own[i].lock_for(LockMode::exclusive, time(1)) == Status::ok, i % 3 != 0) << i;
+    if (i % 3 != 0) {
+      own[i].unlock();
+    }
+    ASSERT_EQ(own[i].lock_for_cleanup(time(2)) == Status::ok, i % 3 == 2) << i;
+  }
+  EXPECT_EQ(stats().pins, kBlocks + kBlocks / 3 * 2);
 }
 
-// The first death's recount waits for the survivor, so later ones are counted beside the waiter.
-TEST_P(PoolPins, AWaitersOwnCountsKeepNoLaterDeadReaders) {
-  PoolClient idle = attach();
-  const Page kept = std::move(pin_all(idle, LockMode::shared)[kBlocks - 1]);
-  die_reading_all();
-  EXPECT_EQ(*pool().recover(), 1U);
-  Pages own = pin_all(client, LockMode::shared);
-  Page second = *client.get(block(kBlocks - 3));
-  die_reading_all();
-  EXPECT_EQ(*pool().recover(), 1U);
-  EXPECT_FALSE(own[kBlocks - 1].try_upgrade());
-  EXPECT_TRUE(own[kBlocks - 2].try_upgrade());
-
-  die_reading_all(LockMode::none);  // Only the waiter finds this one.
+TEST_P(PoolPins, AClientsOwnSecondPinOrLockIsInItsWay) {
+  Pages first = pin_all(client, LockMode::shared), second = pin_all(client, LockMode::shared);
   seated.clear();
-  own[kBlocks - 3].unlock();
-  own[kBlocks - 4].unlock();
-  EXPECT_EQ(own[kBlocks - 4].lock_for_cleanup(10s), Status::ok);
-  EXPECT_EQ(own[kBlocks - 3].lock_for_cleanup(0s), Status::timed_out);
-  second.release();
-  EXPECT_EQ(own[kBlocks - 3].lock_for_cleanup(0s), Status::ok);
-}
-
-TEST_P(PoolPins, AFailedTryWaitMissOrShrinkCountsAgain) {
-  Pages pages = pin_all(client, LockMode::none);
-  const std::uint32_t own = counted(detail::pool::kPinCrowd);
-  const std::function<void()> failures[] = {
-      [&] {
-        EXPECT_EQ(*pool().recover(), 1U);
-        const std::unique_lock writer(seated[0]);
-        EXPECT_FALSE(pages[0].try_lock_shared());
-      },
-      [&] {
-        EXPECT_EQ(*pool().recover(), 1U);
-        const std::unique_lock writer(seated[0]);
-        EXPECT_EQ(pages[0].lock_for(LockMode::shared, 1ms), Status::timed_out);
-      },
-      [&] { EXPECT_EQ(client.extend(block(0)).status(), Status::all_pinned); },
-      [&] { EXPECT_EQ(client.resize(1), Status::page_pinned); }};
-  for (const auto& fail : failures) {
-    die_reading_all();
-    fail();
-    EXPECT_EQ(counted(detail::pool::kPinCrowd), own) << &fail - failures;
+  EXPECT_EQ(stats().pins, 2 * kBlocks);
+  for (std::uint32_t i = 0; i < kBlocks; ++i) {
+    Page &kept = (i % 2 == 0 ? first : second)[i], &other = (i % 2 == 0 ? second : first)[i];
+    ASSERT_FALSE(kept.try_upgrade());
+    kept.unlock();
+    ASSERT_FALSE(kept.try_lock());
+    ASSERT_TRUE(other.try_upgrade());
+    other.unlock();
+    ASSERT_EQ(kept.lock_for_cleanup(0s), Status::timed_out);
+    other.release();
+    ASSERT_EQ(kept.lock_for_cleanup(0s), Status::ok);
   }
 }
 
-TEST_P(PoolPins, ASurvivorCountsAgainAtItsNextCallAndKeepsItsLocks) {
-  const Pages pages = pin_all(client, LockMode::shared);
-  const std::uint32_t readers = counted(detail::pool::kReaderCrowd);
-  for (int round = 0; round < 3; ++round) {
-    die_reading_all();
-    EXPECT_EQ(*pool().recover(), 1U);
-    EXPECT_TRUE(client.get(block(0)));
-    EXPECT_EQ(stats().pins, seated.size() + kBlocks);
-    EXPECT_EQ(counted(detail::pool::kReaderCrowd), readers);
-    EXPECT_TRUE(std::ranges::none_of(seated, &Page::try_lock));
+TEST_P(PoolPins, RandomRepeatsKeepEachPageLockedExactlyWhileOneIsHeld) {
+  std::mt19937 random(1);
+  Pages pages(3 * kBlocks);
+  std::vector<unsigned> readers(kBlocks);
+  for (int step = 0; step < (kSlowBuild ? 10'000 : 100'000); ++step) {
+    const auto index = static_cast<std::uint32_t>(random() % pages.size()), at = index % kBlocks;
+    if (pages[index]) {
+      pages[index] = {};
+      --readers[at];
+    } else {
+      pages[index] = *client.get(block(at));
+      ASSERT_TRUE(pages[index].try_lock_shared());
+      ++readers[at];
+    }
+    ASSERT_EQ(seated[at].try_lock(), readers[at] == 0) << step;
+    if (readers[at] == 0) {
+      seated[at].unlock();
+    }
   }
-}
-
-TEST_P(PoolPins, AWaiterCountsAgainAndSoIsNotInItsOwnWay) {
-  Pages pages = pin_all(client, LockMode::shared);
-  pages.back().unlock();
-  die_reading_all();
-  EXPECT_EQ(pages.back().lock_for(LockMode::exclusive, 10s), Status::ok);
   pages.clear();
+  EXPECT_EQ(stats().pins, seated.size());
+}
 
-  // Its own pin is now counted beside the dead one's.
-  pages = pin_all(client, LockMode::none);
-  die_reading_all(LockMode::none);
-  seated.clear();
-  EXPECT_EQ(pages.back().lock_for_cleanup(10s), Status::ok);
+TEST_P(PoolPins, AreListedAndNeverMakeAColdPoolsPageHot) {
+  const Pages pages = pin_all(client, LockMode::shared);
+  std::vector<BufferPool::CachedPage> listed(kBlocks);
+  ASSERT_EQ(*pool().list(0, listed), kBlocks);
+  for (const BufferPool::CachedPage& page : listed) {
+    ASSERT_EQ(std::pair(page.pins, page.readers), std::pair(5U, 1U));
+  }
+  EXPECT_TRUE(GetParam() != BufferPool::kNeverHot || stats().hot == 0);
 }
 
 TEST_P(PoolPins, AnUnlockThatFindsNoSeatTakesASlot) {
   Page page = *client.get_exclusive(block(0));
   page.unlock();
-  EXPECT_EQ(counted(detail::pool::kPinCrowd), 0U);
+  EXPECT_EQ(in_overflow(), 0U);
   seated.clear();
   EXPECT_EQ(attach().truncate(block(0), 0), Status::page_pinned);
 }
 
 using PoolListedPins = PoolTest;
+
+TEST_F(PoolListedPins, KeepNoPageFromBecomingHot) {
+  make_relation(detail::pool::kSlots + 2);
+  PoolClient client = start(detail::pool::kSlots + 2, 8);
+  Pages pages(detail::pool::kSlots + 1);
+  ASSERT_EQ(client.get_range(block(1), pages), Status::ok);
+  pages.erase(pages.begin(), pages.end() - 1);
+  for (int i = 0; i < 10; ++i) {
+    EXPECT_TRUE(client.get_shared(block(0)));
+  }
+  EXPECT_EQ(stats().hot, 1U);
+}
 
 // Once in half a million turns, a listed pin of buffer 0 has a name of zeros.
 TEST_F(PoolListedPins, AnEmptyPinReleasesNone) {

@@ -161,8 +161,19 @@ struct Scene {
     }
   }
 
+  // In a pool so small no keys collide, and an entry that had leaked would be at its home.
+  bool has_overflow_entry() const {
+    const detail::SharedPool shared = *detail::SharedPool::open(pool.memory());
+    bool has = false;
+    for (std::uint32_t client = 0; client < shared.clients.count(); ++client) {
+      has |= shared.overflow.home(client, 0).load(detail::relaxed) != 0;
+    }
+    return has;
+  }
+
   void expect_every_buffer() {
     EXPECT_EQ(pool->stats().clients, 1U);
+    EXPECT_FALSE(has_overflow_entry());
     ASSERT_EQ(survivor.resize(buffers), Status::ok);
     // The whole budget of queued reads is there again, once the dead client's queue has gone.
     queued.dead_queues_linger = false;
@@ -201,7 +212,7 @@ void read_stream(Reader& reader) {
 }
 
 // The first pins take every seat of the page, and every slot of the client.
-Pages pin_into_crowd(Reader& reader, std::uint32_t block) {
+Pages pin_into_overflow(Reader& reader, std::uint32_t block) {
   Pages pages(detail::pool::kSlots + 2);
   for (BufferPool::Page& page : pages) {
     page = *reader.get(nth(block));
@@ -229,12 +240,12 @@ const Path kPaths[] = {
            EXPECT_EQ(reader.get_range(nth(0), pages), Status::ok);
          },
      .buffers = 20},
-    {"InACrowd", [](Reader& reader) { pin_into_crowd(reader, 1); }},
-    {"InACrowdWithASurvivor", [](Reader& reader) { pin_into_crowd(reader, 1); },
-     [](Scene& scene) { scene.held = pin_into_crowd(scene.survivor, 1); }},
-    {"RecountingACrowd",
+    {"InTheOverflow", [](Reader& reader) { pin_into_overflow(reader, 1); }},
+    {"InTheOverflowWithASurvivor", [](Reader& reader) { pin_into_overflow(reader, 1); },
+     [](Scene& scene) { scene.held = pin_into_overflow(scene.survivor, 1); }},
+    {"RecoveringAnOverflow",
      [](Reader& reader) {
-       const Pages pages = pin_into_crowd(reader, 1);
+       const Pages pages = pin_into_overflow(reader, 1);
        EXPECT_EQ(reader.get(nth(2))->lock_for(LockMode::shared, 250ms), Status::timed_out);
      },
      [](Scene& scene) {
@@ -242,7 +253,7 @@ const Path kPaths[] = {
        Fate fate{.killed_at = kNoStep - 1};
        const auto read = [&] {
          Reader doomed = scene.attach_reader();
-         const Pages pages = pin_into_crowd(doomed, 3);
+         const Pages pages = pin_into_overflow(doomed, 3);
          fate.killed_at = 0;  // At its next step.
        };
        Process::run(read, fate);
@@ -362,9 +373,6 @@ TEST_P(PoolReaderDeaths, AreRecoveredInFull) {
     Process::run([&] {  // Nothing is left to wait for.
       scene.expect_every_page();
       scene.expect_every_buffer();
-      const auto& crowds = detail::SharedPool::open(scene.pool.memory())->control->crowds;
-      EXPECT_TRUE(crowds.is_settled(detail::pool::kPinCrowd));
-      EXPECT_TRUE(crowds.is_settled(detail::pool::kReaderCrowd));
     });
   });
 }

@@ -86,10 +86,11 @@ class Atomic {
   BUFMAP_INLINE bool equals(T value, [[maybe_unused]] Site site = Site()) const noexcept {
 #if defined(__x86_64__) && !defined(BUFMAP_OBSERVED)
     bool same;
-    if constexpr (sizeof(T) == 4) {  // NOLINT(bugprone-branch-clone): this one takes a constant.
+    static_assert(sizeof(T) >= 4);
+    if constexpr (sizeof(T) == 4) {  // NOLINT(bugprone-branch-clone): their widths differ.
       asm volatile("cmp{l %2, %1| %1, %2}" : "=@cce"(same) : "m"(value_), "re"(value));
     } else {
-      asm volatile("cmp %2, %1" : "=@cce"(same) : "m"(value_), "r"(value));
+      asm volatile("cmp{q %2, %1| %1, %2}" : "=@cce"(same) : "m"(value_), "re"(value));
     }
     return same;
 #else
