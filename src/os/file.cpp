@@ -79,21 +79,15 @@ Status File::write(std::span<const std::byte> page, std::uint64_t offset) const 
 
 Status File::write_zeros(std::uint64_t offset, std::uint64_t bytes) const noexcept {
   static std::byte zeros[64 << 10];  // Never written, so it takes no memory.
-  Status status = Status::ok;
-  for (std::uint64_t done = 0; done < bytes && status == Status::ok; done += sizeof zeros) {
-    status = write({zeros, std::min<std::size_t>(bytes - done, sizeof zeros)}, offset + done);
+  for (std::uint64_t done = 0; done < bytes; done += sizeof zeros) {
+    BUFMAP_TRY(write({zeros, std::min<std::size_t>(bytes - done, sizeof zeros)}, offset + done));
   }
-  return status;
+  return Status::ok;
 }
 
-Status File::sync() const noexcept {
-  const int result = uninterrupted([&] { return file_calls.fsync(fd_); });
-  return result == 0 ? Status::ok : status_of_failed_sync(errno);
-}
-
-Status File::sync_data() const noexcept {
-  const int result = uninterrupted([&] { return file_calls.fdatasync(fd_); });
-  return result == 0 ? Status::ok : status_of_failed_sync(errno);
+Status File::sync(bool only_data) const noexcept {
+  const auto call = only_data ? file_calls.fdatasync : file_calls.fsync;
+  return uninterrupted([&] { return call(fd_); }) == 0 ? Status::ok : status_of_failed_sync(errno);
 }
 
 // The kernel keeps one error for the whole file, so waiting for a range past its end finds it. On
@@ -117,18 +111,20 @@ Status File::truncate(std::uint64_t bytes) const noexcept {
   return status_of_call(uninterrupted(cut), Status::write_failed);
 }
 
-// In steps, because tmpfs undoes a whole call when a signal interrupts it.
+// In steps, which shrink, because an older tmpfs undoes a whole call when a signal interrupts it.
 Status File::reserve(std::uint64_t offset, std::uint64_t bytes) const noexcept {
-  constexpr std::uint64_t kStep = std::uint64_t{4} << 20;
-  Status status = Status::ok;
-  for (std::uint64_t done = 0; done < bytes && status == Status::ok; done += kStep) {
-    const auto allocate = [&] {
-      return file_calls.fallocate(fd_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset + done),
-                                  static_cast<off_t>(std::min(bytes - done, kStep)));
-    };
-    status = status_of_call(uninterrupted(allocate), Status::write_failed);
+  for (std::uint64_t done = 0, step = 4 << 20; done < bytes;) {
+    const std::uint64_t count = std::min(bytes - done, step);
+    if (file_calls.fallocate(fd_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset + done),
+                             static_cast<off_t>(count)) == 0) {
+      done += count;
+    } else if (errno == EINTR) {
+      step = std::max<std::uint64_t>(step / 2, 4096);
+    } else {
+      return status_of(errno, Status::write_failed);
+    }
   }
-  return status;
+  return Status::ok;
 }
 
 void File::prefer_writes_in_place() const noexcept {
@@ -141,10 +137,7 @@ void File::prefer_writes_in_place() const noexcept {
 // Root gives the file away, and anybody else adds the owner to its access list. EINVAL means that
 // this namespace has no such user.
 Status File::admit_owner_of(const File& other) const noexcept {
-  FileInfo own{}, home{};
-  if (fstat(fd_, &own) != 0 || fstat(other.fd_, &home) != 0) {
-    return status_of(errno);
-  }
+  const FileInfo own = BUFMAP_TRY(info()), home = BUFMAP_TRY(other.info());
   if (home.st_uid == own.st_uid || home.st_uid == 0 || fchown(fd_, home.st_uid, home.st_gid) == 0 ||
       errno == EINVAL) {
     return Status::ok;
@@ -173,10 +166,8 @@ std::uint32_t File::system() const noexcept {
 Result<FileInfo> File::info(const char* name) const noexcept {
   const int flags = *name == 0 ? AT_EMPTY_PATH : 0;
   FileInfo info{};
-  if (uninterrupted([&] { return file_calls.fstatat(fd_, name, &info, flags); }) != 0) {
-    return status_of(errno);
-  }
-  return info;
+  const int result = uninterrupted([&] { return file_calls.fstatat(fd_, name, &info, flags); });
+  return result == 0 ? Result<FileInfo>(info) : status_of(errno);
 }
 
 // No transfer uses the descriptor's position, and moving it is the cheapest way to ask.

@@ -5,8 +5,6 @@
 // Threads may share a File, and a forked child may use its parent's.
 #pragma once
 
-#include <bufmap/status.hpp>
-
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
@@ -22,6 +20,7 @@
 #include <utility>
 
 #include "os/mix.hpp"
+#include "os/try.hpp"
 
 namespace bufmap::detail {
 
@@ -63,7 +62,8 @@ class File {
  public:
   // These take the flags of open(2). The descriptor is above 2 and is closed on exec, and a new
   // file is private to its owner.
-  static Result<File> open(const char* path, int flags, int directory = AT_FDCWD) noexcept;
+  BUFMAP_API static Result<File> open(const char* path, int flags,
+                                      int directory = AT_FDCWD) noexcept;
   static Result<File> open_shared_memory(const char* name, int flags) noexcept;
 
   File() = default;
@@ -92,8 +92,7 @@ class File {
   Status write_zeros(std::uint64_t offset, std::uint64_t bytes) const noexcept;
   // After a failure the kernel may have dropped the unsynced writes, and a second sync may then
   // succeed without them. They are safe only once they have been written again.
-  Status sync() const noexcept;
-  Status sync_data() const noexcept;
+  Status sync(bool only_data = false) const noexcept;
   // Fails as sync() would for a write-back that has already failed, but usually starts none.
   Status check_write_back() const noexcept;
   // It does not wait, and so leaves any failure for the next sync.

@@ -1,9 +1,6 @@
 #include "storage/binding.hpp"
 
-#include <algorithm>
-
-#include "os/wait.hpp"
-#include "storage/data_directory.hpp"
+#include "storage/unsynced_files.hpp"
 
 namespace bufmap::detail {
 namespace {
@@ -35,23 +32,18 @@ Status renew(StateLock& state, CacheTie& tie, bool durably) {
   }
   tie.token = state.header.token;
   tie.next_token = state.header.token = draw_random();
-  Status status = state.commit();
-  if (status == Status::ok) {
-    tie.token = state.header.token;
-    status = durably ? state.file().sync_data() : status;
-  }
+  BUFMAP_TRY(state.commit());
+  tie.token = state.header.token;
+  const Status status = durably ? state.file.sync(/*only_data=*/true) : Status::ok;
   return status == Status::sync_failed ? Status::write_failed : status;  // No page is at stake.
 }
 
 // A reader excludes nobody, and so a cache that has only had readers may see the files change.
 [[gnu::noinline]] Status claim_to_read(const DataDirectory& directory, CacheTie& tie,
                                        std::uint64_t number) {
-  const Result<StateLock> state = directory.lock();
-  if (!state && state.status() != Status::not_found) {
-    return state.status();
-  }
+  const Result<StateLock> state = StateLock::take(directory);
   if (!state || state->header.token == 0) {
-    return Status::ok;
+    return unless_missing(state.status());
   }
   std::uint64_t none = CacheTie::kNoToken;
   tie.token.compare_exchange_strong(none, state->header.token);
@@ -74,35 +66,36 @@ Status check_boot(CacheTie& tie, const Admission& cache) {
 
 // A dead client's queued write may still land, and only its own cache knows on which page.
 Status outwait_rings(const DataDirectory& directory) {
-  for (Backoff backoff(directory.options().timeout);;) {
-    const Result<bool> marked = is_in_use(directory.file(), DataDirectory::kWritingRings);
-    if (!marked.ok() || !*marked || !backoff.sleep()) {
-      return marked.ok() && *marked ? Status::busy : marked.status();
+  Backoff backoff(directory.options().timeout);
+  while (BUFMAP_TRY(is_in_use(directory.file(), DataDirectory::kWritingRings))) {
+    if (!backoff.sleep()) {
+      return Status::busy;
     }
   }
+  return Status::ok;
 }
 
 // Live clients outrank the boot's id, which some containers fake.
 [[gnu::noinline]] Status claim(DataDirectory& directory, CacheTie& tie, const Admission& cache) {
-  if (directory.hold_again(cache.number, tie.token)) {
+  const auto is_ours = [&header = directory.header(), &tie, &cache] {
+    return header.holder == cache.number && header.token == tie.token;
+  };
+  if (directory.clients.hold_again(is_ours)) {
     return Status::ok;
   }
-  Result<StateLock> state = directory.lock();
-  const Result<bool> shared = state ? is_in_use(state->file()) : state.status();
-  if (!shared.ok()) {
-    return shared.status();
-  }
-  StateHeader& header = state->header;
-  Status status = !*shared                        ? check_boot(tie, cache)
-                  : header.holder != cache.number ? Status::in_use
-                                                  : Status::ok;
-  if (status != Status::ok || (!*shared && (status = state->reset_leases()) != Status::ok)) {
-    return status;
+  StateLock state = BUFMAP_TRY(StateLock::take(directory));
+  StateHeader& header = state.header;
+  const bool is_first = !BUFMAP_TRY(is_in_use(state.file));
+  if (is_first) {
+    BUFMAP_TRY(check_boot(tie, cache));
+    BUFMAP_TRY(reset_leases(state));
+  } else if (header.holder != cache.number) {
+    return Status::in_use;
   }
   // Only the cache whose sync has failed can know which pages to write again.
-  if (header.cache != cache.id && ((status = outwait_rings(directory)) != Status::ok ||
-                                   (status = state->fail_dead_syncs()) != Status::ok)) {
-    return status;
+  if (header.cache != cache.id) {
+    BUFMAP_TRY(outwait_rings(directory));
+    BUFMAP_TRY(fail_dead_syncs(state));
   }
   const bool needs_repair = header.has_failed != 0 && header.cache != cache.id;
   if (!is_current(header, tie, cache.number) || (needs_repair && tie.token != CacheTie::kNoToken)) {
@@ -114,9 +107,7 @@ Status outwait_rings(const DataDirectory& directory) {
     return Status::stale;
   }
   if (needs_repair) {
-    if (status = directory.sync_all(/*reread=*/true); status != Status::ok) {
-      return status;
-    }
+    BUFMAP_TRY(directory.sync_all(/*reread=*/true));
     header.reported = header.failures;
     header.has_failed = 0;
   }
@@ -127,13 +118,11 @@ Status outwait_rings(const DataDirectory& directory) {
   header.cache = cache.id;
   header.holder = cache.number;
   header.round = std::max(header.round, directory.leased_round + 1);
-  if (status = state->commit(); status != Status::ok) {
-    return status;
-  }
+  BUFMAP_TRY(state.commit());
   tie.token = tie.next_token = header.token;
-  tie.is_renewed &= *shared ? 1 : 0;
+  tie.is_renewed &= is_first ? 0 : 1;
   tie.has_had_writers = 1;
-  return directory.hold(*state);
+  return directory.clients.hold(state.file);
 }
 
 }  // namespace
@@ -147,19 +136,13 @@ void CacheTie::reset() noexcept {
 // The claims are out of line, since their frames would cost every attach a page of stack.
 Result<Binding> Binding::make(CacheIdentity& identity, CacheTie& tie,
                               DataDirectory* directory) noexcept {
-  const Result<Admission> cache = identity.admit();
-  if (!cache) {
-    return cache.status();
-  }
+  const Admission cache = BUFMAP_TRY(identity.admit());
   const bool writes = directory != nullptr && !directory->is_read_only();
-  Status status = writes ? claim(*directory, tie, *cache) : check_boot(tie, *cache);
-  if (status == Status::ok && directory != nullptr && !writes) {
-    status = claim_to_read(*directory, tie, cache->number);
+  BUFMAP_TRY(writes ? claim(*directory, tie, cache) : check_boot(tie, cache));
+  if (directory != nullptr && !writes) {
+    BUFMAP_TRY(claim_to_read(*directory, tie, cache.number));
   }
-  if (status != Status::ok) {
-    return status;
-  }
-  return Binding(tie, writes ? directory : nullptr, cache->number, cache->in_recorded_segment);
+  return Binding(tie, writes ? directory : nullptr, cache);
 }
 
 Status Binding::exclude_others(DataDirectory& directory, std::uint64_t number) noexcept {
@@ -171,28 +154,26 @@ Status Binding::exclude_others(DataDirectory& directory, std::uint64_t number) n
 
 // After an error here the token is still valid, or else the cache is stale, which is safe.
 Binding::~Binding() {
-  if (directory_ == nullptr || !is_own()) {
+  if (directory_ == nullptr || !is_own() || !directory_->clients.release()) {
     return;  // Saving errno for nothing would cost a forked child's attach two page faults.
   }
   const SavedErrno saved;
-  if (!directory_->release()) {
-    return;
-  }
   const auto is_alone = [](const File& state) {
     const Result<bool> shared = is_in_use(state);
     return shared.ok() && !*shared;
   };
-  const Result<File> glance = directory_->open_file(DataDirectory::kState, O_RDONLY);
-  Result<StateLock> state = glance && is_alone(*glance) ? directory_->lock() : Status::in_use;
-  if (state && is_alone(state->file())) {
-    static_cast<void>(state->reset_leases());
+  const Result<File> glance = directory_->open_file(Directory::kState, O_RDONLY);
+  Result<StateLock> state =
+      glance && is_alone(*glance) ? StateLock::take(*directory_) : Status::in_use;
+  if (state && is_alone(state->file)) {
+    static_cast<void>(reset_leases(*state));
     tie_->directory = 0;
     if (tie_->is_renewed != 0 && !is_synced()) {
       static_cast<void>(renew(*state, *tie_, /*durably=*/false));
     }
-    if (outlives_boot_) {
+    if (cache_.in_recorded_segment) {
       state->unlock();
-      static_cast<void>(state->file().sync_data());
+      static_cast<void>(state->file.sync(/*only_data=*/true));
     }
   }
 }
@@ -200,33 +181,26 @@ Binding::~Binding() {
 // Such a client cannot sync STATE as it leaves. A wrapper may also reach a copy of the directory.
 void Binding::renew_for_caller(StateLock& state) noexcept {
   const std::uint64_t held = caller != nullptr ? caller->tie_->directory.load() : 0;
-  if (caller != nullptr && (held == 0 || held == state.directory().identity())) {
+  if (caller != nullptr && (held == 0 || held == state.directory.identity())) {
     const SavedErrno saved;
-    static_cast<void>(renew(state, *caller->tie_, /*durably=*/caller->outlives_boot_));
+    static_cast<void>(renew(state, *caller->tie_, /*durably=*/caller->cache_.in_recorded_segment));
   }
 }
 
 Status Binding::begin_change() const noexcept {
   if (directory_ == nullptr) {
     caller = this;
-    return Status::ok;
-  }
-  if (tie_->is_renewed != 0) {
-    if (tie_->changes.exchange(CacheTie::kChanged) != CacheTie::kChanged) {
-      try_to_renew();
+  } else if (tie_->is_renewed == 0) {
+    StateLock state = BUFMAP_TRY(StateLock::take(*directory_));
+    if (tie_->is_renewed == 0) {
+      BUFMAP_TRY(renew(state, *tie_, /*durably=*/true));
+      tie_->changes = CacheTie::kChanged;
+      tie_->is_renewed = 1;
     }
-    return Status::ok;
+  } else if (tie_->changes.exchange(CacheTie::kChanged) != CacheTie::kChanged) {
+    try_to_renew();
   }
-  Result<StateLock> state = directory_->lock();
-  if (!state || tie_->is_renewed != 0) {
-    return state.status();
-  }
-  const Status status = renew(*state, *tie_, /*durably=*/true);
-  if (status == Status::ok) {
-    tie_->changes = CacheTie::kChanged;
-    tie_->is_renewed = 1;
-  }
-  return status;
+  return Status::ok;
 }
 
 void Binding::end_change() const noexcept {
@@ -251,7 +225,7 @@ void Binding::end_sync(std::uint32_t mark, Status status) const noexcept {
 
 bool Binding::try_to_renew() const noexcept {
   const SavedErrno saved;
-  Result<StateLock> state = directory_->lock(Timeout::zero());
+  Result<StateLock> state = StateLock::take(*directory_, /*waits=*/false);
   return state && renew(*state, *tie_, /*durably=*/false) == Status::ok;
 }
 

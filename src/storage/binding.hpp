@@ -24,10 +24,10 @@
 #include <bufmap/detail/os/origin.hpp>
 
 #include <atomic>
-#include <cstdint>
 #include <utility>
 
 #include "memory/cache_identity.hpp"
+#include "os/try.hpp"
 
 namespace bufmap::detail {
 
@@ -59,7 +59,7 @@ class Binding {
   // in_use while another cache has clients there, or with stale.
   static Result<Binding> make(CacheIdentity& identity, CacheTie& tie,
                               DataDirectory* directory) noexcept;
-  // Keeps other caches out until DataDirectory::release(), for one that is known only by a number.
+  // Keeps other caches out until the directory's mark is released, for one known only by a number.
   static Status exclude_others(DataDirectory& directory, std::uint64_t number) noexcept;
   // For a file storage that is changing or has synced. It does nothing unless this thread's call
   // has come through a wrapper, from a cache that has the directory's token.
@@ -68,18 +68,17 @@ class Binding {
   Binding(Binding&& other) noexcept
       : tie_(std::exchange(other.tie_, nullptr)),
         directory_(other.directory_),
-        number_(other.number_),
-        outlives_boot_(other.outlives_boot_),
+        cache_(other.cache_),
         origin_(other.origin_) {}
   BUFMAP_API ~Binding();
 
   // The same for all clients of the cache, and for those of no other.
-  std::uint64_t number() const noexcept { return number_; }
+  std::uint64_t number() const noexcept { return cache_.number; }
   // False once it has been moved from, and in a forked child. Then there is nothing to undo.
   bool is_own() const noexcept { return tie_ != nullptr && !origin_.is_inherited(); }
   bool is_synced() const noexcept { return tie_->changes == CacheTie::kSynced; }
   // Whether the cache would be stale in another boot for want of a sync.
-  bool owes_sync() const noexcept { return outlives_boot_ && is_own() && !is_synced(); }
+  bool owes_sync() const noexcept { return cache_.in_recorded_segment && is_own() && !is_synced(); }
 
   // Calls `Status work()`, which changes the files.
   template <class Work>
@@ -87,9 +86,7 @@ class Binding {
     const bool is_first =
         tie_->changes != CacheTie::kChanged || (directory_ != nullptr && tie_->is_renewed == 0);
     if (is_first) [[unlikely]] {
-      if (const Status status = begin_change(); status != Status::ok) {
-        return status;
-      }
+      BUFMAP_TRY(begin_change());
     }
     const Status status = work();
     if (is_first || tie_->changes != CacheTie::kChanged) {
@@ -110,9 +107,8 @@ class Binding {
   }
 
  private:
-  Binding(CacheTie& tie, DataDirectory* directory, std::uint64_t number,
-          bool outlives_boot) noexcept
-      : tie_(&tie), directory_(directory), number_(number), outlives_boot_(outlives_boot) {}
+  Binding(CacheTie& tie, DataDirectory* directory, const Admission& cache) noexcept
+      : tie_(&tie), directory_(directory), cache_(cache) {}
 
   BUFMAP_API Status begin_change() const noexcept;
   BUFMAP_API void end_change() const noexcept;
@@ -122,8 +118,7 @@ class Binding {
 
   CacheTie* tie_;
   DataDirectory* directory_;  // Null unless this client holds it.
-  std::uint64_t number_;
-  bool outlives_boot_;
+  Admission cache_;
   Origin origin_;
 };
 

@@ -1,6 +1,5 @@
 #include "storage/bound_storage.hpp"
 
-#include "os/errors.hpp"
 #include "os/reserved.hpp"
 #include "storage/file_storage.hpp"
 
@@ -47,8 +46,9 @@ BoundStorage::BoundStorage(const Storage& storage, Binding binding, bool is_read
     : storage_(storage),
       extensions_(usable_extensions(storage)),
       binding_(std::move(binding)),
-      synced_files_(storage.sync == ForkFiles::sync_all ? static_cast<ForkFiles*>(storage.context)
-                                                        : nullptr),
+      synced_files_(storage.sync == ForkFiles::extensions().sync
+                        ? static_cast<ForkFiles*>(storage.context)
+                        : nullptr),
       is_read_only_(is_read_only),
       checks_growth_(ForkFiles::of(storage) != nullptr) {}
 
@@ -64,16 +64,10 @@ Result<BoundStorage> BoundStorage::bind(const Storage& storage, std::size_t page
     return Status::file_format;
   }
   ForkFiles* const files = ForkFiles::bound_by(storage);
-  Result<Binding> binding = Binding::make(identity, tie, files ? &files->directory() : nullptr);
-  if (!binding) {
-    return binding.status();
-  }
-  BoundStorage bound(storage, std::move(*binding), files && files->directory().is_read_only());
+  Binding binding = BUFMAP_TRY(Binding::make(identity, tie, files ? &files->directory() : nullptr));
+  BoundStorage bound(storage, std::move(binding), files && files->directory().is_read_only());
   if (const UsableExtensions& all = bound.extensions_; files == nullptr && all.bind_pool) {
-    const int code = all.bind_pool(all.context, bound.binding_.number());
-    if (code != BUFMAP_OK) {
-      return storage_status(code, Status::system);
-    }
+    BUFMAP_TRY(storage_status(all.bind_pool(all.context, bound.pool_number()), Status::system));
     bound.must_unbind_ = true;
   }
   return bound;
@@ -105,7 +99,7 @@ std::optional<std::uint64_t> BoundStorage::reported_failures() const noexcept {
   if (!directory.is_read_only()) {
     return directory.header().reported;
   }
-  const Result<StateLock> state = directory.lock();
+  const Result<StateLock> state = StateLock::take(directory);
   return state ? std::optional(state->header.reported) : std::nullopt;
 }
 

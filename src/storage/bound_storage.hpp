@@ -3,11 +3,8 @@
 
 #include <bufmap/storage.hpp>
 
-#include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <span>
-#include <utility>
 
 #include "storage/binding.hpp"
 

@@ -1,11 +1,6 @@
 #include "storage/file_cache.hpp"
 
-#include <bufmap/detail/table/hash.hpp>
-
 #include <sys/resource.h>
-
-#include <algorithm>
-#include <bit>
 
 namespace bufmap::detail {
 namespace {
@@ -26,16 +21,16 @@ FileCache::FileCache(DataDirectory& directory, std::size_t open_files, int flags
     std::uninitialized_default_construct_n(entries, open_files);
     entries_ = {entries, open_files};
   }
-  directory.on_shortage([](void* self) { return static_cast<FileCache*>(self)->close_idle(); },
-                        this);
+  directory.close_some = [](void* self) { return static_cast<FileCache*>(self)->close_idle(); };
+  directory.closer = this;
 }
 
 FileCache::~FileCache() {
   const SavedErrno saved;
-  directory_.on_shortage(nullptr, nullptr);
+  directory_.close_some = nullptr;
   static_cast<void>(File(spare_));
   for (Entry& entry : entries_) {
-    if (try_take(entry)) {  // In a forked child, another thread may have left it half changed.
+    if (entry.try_take()) {  // In a forked child, another thread may have left it half changed.
       close(entry);
     }
   }
@@ -61,7 +56,7 @@ auto FileCache::open(const FileId& id, Access access) noexcept -> Result<Use> {
     use->discard();
   }
   use.reset();
-  return open_anew(id, access);
+  return open_anew(id, access, round);
 }
 
 // Fails with not_found if the name, or a lease on it, is another file's. A lease costs as much as
@@ -73,23 +68,19 @@ Status FileCache::check_name(Entry& entry, std::uint64_t round) const noexcept {
     entry.round = round;
   }
   if (entry.identity == 0) {
-    const Result<FileInfo> own = entry.file.info();
-    if (!own) {
-      return own.status();
-    }
-    entry.identity = identity_of(*own);
+    entry.identity = identity_of(BUFMAP_TRY(entry.file.info()));
   }
   const std::uint64_t checks = ++entry.checks;
   const bool wants_lease =
       checks >= kChecksBeforeLease && std::has_single_bit(checks) && !directory_.is_read_only();
-  Result<StateLock> state = wants_lease ? directory_.lock(Timeout::zero()) : Status::busy;
-  const Result<std::uint64_t> named = directory_.identify(entry.id);
-  const std::optional<StateEntry> lease = directory_.lease_on(entry.id);
-  if (!named || *named != entry.identity || (lease && lease->detail != *named)) {
-    return named ? Status::not_found : named.status();
+  Result<StateLock> state =
+      wants_lease ? StateLock::take(directory_, /*waits=*/false) : Status::busy;
+  const std::uint64_t named = BUFMAP_TRY(directory_.identify(entry.id));
+  const std::optional<StateEntry> lease = lease_on(directory_, entry.id);
+  if (named != entry.identity || (lease && lease->detail != named)) {
+    return Status::not_found;
   }
-  if ((lease && lease->round == round) ||
-      (state && state->add({0, *named, entry.id, StateEntry::Kind::lease}) == Status::ok)) {
+  if ((lease && lease->round == round) || (state && try_lease(*state, entry.id, named))) {
     entry.leased = directory_.leased_round = round;
   }
   return Status::ok;
@@ -97,42 +88,41 @@ Status FileCache::check_name(Entry& entry, std::uint64_t round) const noexcept {
 
 // An empty file's creator may not yet have listed its name, or may have died, so each writer that
 // opens one lists it.
-auto FileCache::open_anew(const FileId& id, Access access) noexcept -> Result<Use> {
+auto FileCache::open_anew(const FileId& id, Access access, std::uint64_t round) noexcept
+    -> Result<Use> {
   const bool writes = access != Access::read;
-  const Result<FileName> name =
-      writes && directory_.is_read_only() ? Status::read_only : directory_.name_of(id);
-  if (!name) {
-    return name.status();
+  const FileName name =
+      BUFMAP_TRY(writes && directory_.is_read_only() ? Status::read_only : directory_.name_of(id));
+  Result<File> file = directory_.open_file(name.text, flags_ | (writes ? O_RDWR : O_RDONLY));
+  if (file || file.status() == Status::not_found) {
+    BUFMAP_TRY(check_lease(directory_, id));
   }
-  const std::uint64_t round = directory_.round();
-  Result<File> file = directory_.open_file(name->text, flags_ | (writes ? O_RDWR : O_RDONLY));
-  Status status =
-      unless_missing(file.status()) == Status::ok ? directory_.check_lease(id) : Status::ok;
-  if (status != Status::ok || (file.status() == Status::not_found && access == Access::create)) {
-    file = status != Status::ok ? status : directory_.create_file(name->text, flags_ | O_RDWR);
+  if (file.status() == Status::not_found && access == Access::create) {
+    file = directory_.create_file(name.text, flags_ | O_RDWR);
   }
   if (!file) {
     const bool is_refused = file.status() == Status::system && errno == EINVAL && flags_ != 0;
     return is_refused ? Status::no_direct_io : writes ? as_change(file.status()) : file.status();
   }
-  const std::uint64_t syncs = directory_.is_read_only() ? 0 : directory_.header().syncs;
-  const Result<FileInfo> info = writes ? file->info() : Status::not_found;
-  if (status = unless_missing(info.status()); info && info->st_size == 0) {
-    Result<StateLock> state = directory_.lock();
-    status = state ? list_name(directory_, *state, id, name->text) : state.status();
+  const std::uint64_t syncs = directory_.header().syncs;
+  const FileInfo info = writes ? BUFMAP_TRY(file->info()) : FileInfo{};
+  if (writes && info.st_size == 0) {
+    StateLock state = BUFMAP_TRY(StateLock::take(directory_));
+    BUFMAP_TRY(list_name(state, id, name.text));
   }
-  Entry* const entry = status == Status::ok ? take_entry(id, writes) : nullptr;
+  Entry* const entry = take_entry(id, writes);
   if (entry == nullptr) {
-    return status == Status::ok ? Status::out_of_memory : status;
+    return Status::out_of_memory;
   }
   close(*entry);
   entry->id = id;
   entry->file = std::move(*file);
   entry->opener = {};
   entry->syncs = syncs;
-  entry->identity = info ? identity_of(*info) : 0;
+  entry->identity = writes ? identity_of(info) : 0;
   entry->writable = writes;
-  entry->leased = entry->checks = entry->reserved = 0;
+  entry->leased = kNoLease;
+  entry->checks = entry->reserved = 0;
   entry->round = round;
   entry->fingerprint = fingerprint_of(hash(id));
   entry->users -= kChanging - 1;
@@ -143,17 +133,16 @@ auto FileCache::open_anew(const FileId& id, Access access) noexcept -> Result<Us
 // likeliest, or else `skip` places into them.
 template <class Wanted>
 FileCache::Entry* FileCache::search(std::uint64_t hash, std::size_t skip, Wanted wanted) noexcept {
-  const std::size_t size = entries_.size(), ways = std::min(size, kMaxWays);
+  const std::size_t size = entries_.size(), ways = std::min<std::size_t>(size, 64);
   const std::size_t home = (hash & UINT32_MAX) * size >> 32, first = std::min(home, size - ways);
   const std::span set = entries_.subspan(first, ways);
-  const auto start =
-      set.begin() +
-      static_cast<std::ptrdiff_t>(skip == 0 ? home - first : skip % std::max<std::size_t>(ways, 1));
-  if (const auto found = std::find_if(start, set.end(), wanted); found != set.end()) {
-    return &*found;
+  const std::size_t start = skip == 0 || ways == 0 ? home - first : skip % ways;
+  for (const std::span part : {set.subspan(start), set.first(start)}) {
+    if (const auto found = std::find_if(part.begin(), part.end(), wanted); found != part.end()) {
+      return &*found;
+    }
   }
-  const auto found = std::find_if(set.begin(), start, wanted);
-  return found != start ? &*found : nullptr;
+  return nullptr;
 }
 
 // An empty entry, or one that has not written, or for a writer any idle one. Failing those it makes
@@ -161,12 +150,12 @@ FileCache::Entry* FileCache::search(std::uint64_t hash, std::size_t skip, Wanted
 FileCache::Entry* FileCache::take_entry(const FileId& id, bool may_sync) noexcept {
   const auto take_written_by = [&](std::uint64_t round) {
     return search(hash(id), evictions_++,
-                  [&](Entry& each) { return each.written <= round && try_take(each); });
+                  [&](Entry& each) { return each.written <= round && each.try_take(); });
   };
   Entry* entry =
-      search(hash(id), 0, [](Entry& each) { return each.fingerprint == 0 && try_take(each); });
+      search(hash(id), 0, [](Entry& each) { return each.fingerprint == 0 && each.try_take(); });
   entry = entry != nullptr ? entry : take_written_by(0);
-  if (entry == nullptr && !directory_.is_read_only()) {
+  if (entry == nullptr) {
     entry = take_written_by(may_sync ? ~std::uint64_t{0} : directory_.header().durable);
   }
   if (entry == nullptr && (entry = make_private<Entry>().release()) != nullptr) {
@@ -181,17 +170,12 @@ void FileCache::Release::operator()(Entry* entry) const noexcept {
     const SavedErrno saved;
     cache->close(*entry);
     destroy_private(entry);
-  } else if (--entry->users == 0 && entry->fingerprint == 0 && try_take(*entry)) {
+  } else if (--entry->users == 0 && entry->fingerprint == 0 && entry->try_take()) {
     if (entry->fingerprint == 0) {
       cache->close(*entry);
     }
     entry->users -= kChanging;
   }
-}
-
-bool FileCache::try_take(Entry& entry) noexcept {
-  std::uint32_t none = 0;
-  return entry.users.compare_exchange_strong(none, kChanging);
 }
 
 auto FileCache::try_use(Entry& entry) noexcept -> Use {
@@ -223,7 +207,7 @@ bool FileCache::close_idle() noexcept {
   static_cast<void>(File(spare));
   bool closed = false;
   for (Entry& entry : entries_) {
-    if (try_take(entry)) {
+    if (entry.try_take()) {
       closed |= entry.file.is_open();
       close(entry);
       entry.users -= kChanging;
@@ -235,12 +219,11 @@ bool FileCache::close_idle() noexcept {
 
 template <class Visit>
 Status FileCache::for_each_written(const Range* range, Visit visit) noexcept {
-  Status status = Status::ok;
   for (Entry& entry : entries_) {
-    const Use use = status == Status::ok && entry.written != 0 ? try_use(entry) : nullptr;
-    status = use && entry.owes_sync() && touches(range, entry.id) ? visit(entry) : status;
+    const Use use = entry.written != 0 ? try_use(entry) : nullptr;
+    BUFMAP_TRY(use && entry.owes_sync() && touches(range, entry.id) ? visit(entry) : Status::ok);
   }
-  return status;
+  return Status::ok;
 }
 
 Status FileCache::start_write_back(const Range* range) noexcept {
@@ -250,19 +233,24 @@ Status FileCache::start_write_back(const Range* range) noexcept {
   });
 }
 
-// The file is opened after the round has begun, so it is no older than the changes to be synced.
-Status FileCache::sync_entry(Sync& sync, const StateEntry& entry, const Range* range) noexcept {
-  const FileId id = entry.id;
-  if (entry.kind == StateEntry::Kind::name) {
-    const Result<FileName> name = directory_.name_of(id);
-    return name ? sync.note(directory_.sync_name(name->text)) : Status::ok;
+Status FileCache::note_change(Entry& entry) const noexcept {
+  return list_contents(directory_, entry);
+}
+
+// Each file is opened after the round has begun, so it is no older than the changes to be synced.
+Status FileCache::sync_files(Sync& sync, const Range* range) noexcept {
+  BUFMAP_TRY(sync.needs_all_files() ? sync.sync_all() : Status::ok);
+  for (const StateEntry entry : sync.entries()) {
+    const bool is_due = entry.kind == StateEntry::Kind::contents && touches(range, entry.id);
+    if (entry.kind == StateEntry::Kind::name) {
+      const Result<FileName> name = directory_.name_of(entry.id);
+      BUFMAP_TRY(name ? sync.note(directory_.sync_name(name->text)) : Status::ok);
+    } else if (const Result<Use> use = is_due ? open(entry.id, Access::read) : Status::not_found;
+               use.status() != Status::not_found && use.status() != Status::bad_name) {
+      BUFMAP_TRY(use ? sync.sync(**use, /*only_ask=*/false) : use.status());
+    }
   }
-  const bool is_due = entry.kind == StateEntry::Kind::contents && touches(range, id);
-  const Result<Use> use = is_due ? open(id, Access::read) : Status::not_found;
-  if (use.status() == Status::not_found || use.status() == Status::bad_name) {
-    return Status::ok;
-  }
-  return use ? sync.sync(**use, /*only_ask=*/false) : use.status();
+  return for_each_written(range, [&](Entry& each) { return sync.sync(each, /*only_ask=*/true); });
 }
 
 Status FileCache::sync(const Range* range, bool keeps_doubt) noexcept {
@@ -273,19 +261,8 @@ Status FileCache::sync(const Range* range, bool keeps_doubt) noexcept {
   if (Status status = sync.status(); !sync) {
     return status == Status::busy || status == Status::stale ? status : Status::read_failed;
   }
-  Status status = Status::ok;
-  if (sync->needs_all_files()) {
-    range = nullptr;
-    status = sync->sync_all(directory_);
-  }
-  for (const StateEntry& entry : sync->entries()) {
-    status = status == Status::ok ? sync_entry(*sync, entry, range) : status;
-  }
-  if (status == Status::ok) {
-    status =
-        for_each_written(range, [&](Entry& each) { return sync->sync(each, /*only_ask=*/true); });
-  }
-  return sync->end_flush(status, range, keeps_doubt);
+  range = sync->needs_all_files() ? nullptr : range;
+  return sync->end_flush(sync_files(*sync, range), range, keeps_doubt);
 }
 
 }  // namespace bufmap::detail

@@ -1,25 +1,11 @@
 // One process's open files in a data directory.
 //
-// Another process may drop a file, and another program may replace it. So each use asks the kernel
-// whether the descriptor's file still has the name, unless the file has a lease for this round:
-//
-//   - A file that is used often gets one. It is an entry in STATE, with the file's identity.
-//   - A drop strikes it out and begins a round, so that everybody asks again.
-//   - A flush begins a round too, asks for each leased file, and then ends its lease.
-//
-// A lease on a file that has lost its name means that pages may have come from, or gone to, the old
-// file. It stays until the fork is dropped or forgotten, and makes every flush and every use of the
-// new file fail.
-//
 // Threads share the cache through a count of users in each entry, and nobody waits for an entry. So
 // fork() is safe at any moment: the child only loses the entries that other threads were using. It
 // opens its files anew, since the kernel would tell a failure to only one of the two.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
 #include <memory>
-#include <span>
 
 #include "storage/unsynced_files.hpp"
 
@@ -32,13 +18,17 @@ class FileCache {
   struct Entry : DataFile {
     // For a file that has lost its name. The descriptor is closed when its last use ends.
     void discard() noexcept { written = fingerprint = 0; }
+    bool try_take() noexcept {
+      std::uint32_t none = 0;
+      return users.compare_exchange_strong(none, kChanging);
+    }
     bool owes_sync() const noexcept { return written != 0 && !opener.is_inherited(); }
 
     bool writable = false;
     bool is_cached = true;                      // Otherwise it was made for one use.
     std::atomic<std::uint32_t> users{0};        // With kChanging, the entry is one thread's.
     std::atomic<std::uint32_t> fingerprint{0};  // Of `id`, or zero if nobody is to find the entry.
-    std::atomic<std::uint64_t> leased{0};       // The round of its lease.
+    std::atomic<std::uint64_t> leased{kNoLease};  // The round of its lease.
     // Each time that `round` moves, the others start again from zero.
     std::atomic<std::uint64_t> round{0}, checks{0};
     std::atomic<std::uint64_t> reserved{0};  // The file has its space up to there.
@@ -58,28 +48,29 @@ class FileCache {
 
   // Fails with not_found or stale, or with read_only for a write.
   BUFMAP_API Result<Use> open(const FileId& id, Access access) noexcept;
+  // See list_contents().
+  BUFMAP_API Status note_change(Entry& entry) const noexcept;
   // Makes every finished change durable, whichever process made it. A range, unless it is null,
   // leaves out the contents of other forks. See Sync::end_flush() for the rest.
-  BUFMAP_API Status sync(const Range* range, bool keeps_doubt = false) noexcept;
+  Status sync(const Range* range, bool keeps_doubt = false) noexcept;
   // Of what this process has written. The next sync reports any failure.
-  BUFMAP_API Status start_write_back(const Range* range) noexcept;
+  Status start_write_back(const Range* range) noexcept;
 
  private:
   static constexpr std::uint32_t kChanging = std::uint32_t{1} << 31;
-  static constexpr std::size_t kMaxWays = 64;
+  static constexpr std::uint64_t kNoLease = UINT64_MAX;
 
   template <class Wanted>
   Entry* search(std::uint64_t hash, std::size_t skip, Wanted wanted) noexcept;
   Use try_use(Entry& entry) noexcept;
-  Result<Use> open_anew(const FileId& id, Access access) noexcept;
+  Result<Use> open_anew(const FileId& id, Access access, std::uint64_t round) noexcept;
   Status check_name(Entry& entry, std::uint64_t round) const noexcept;
   Entry* take_entry(const FileId& id, bool may_sync) noexcept;
-  static bool try_take(Entry& entry) noexcept;
   void close(Entry& entry) const noexcept;
   bool close_idle() noexcept;
   template <class Visit>
   Status for_each_written(const Range* range, Visit visit) noexcept;
-  Status sync_entry(Sync& sync, const StateEntry& entry, const Range* range) noexcept;
+  Status sync_files(Sync& sync, const Range* range) noexcept;
 
   DataDirectory& directory_;
   int flags_;

@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "os/fork_watch.hpp"
-#include "storage/binding.hpp"
 
 namespace bufmap {
 namespace detail {
@@ -43,33 +42,33 @@ int parse_fork_name(void*, const char* name, Tag* fork, std::uint32_t* segment) 
   return kHasSegments || *segment == 0;
 }
 
+// Some file systems refuse the flag, and some only a transfer that is smaller than their sectors.
+Status check_direct_io(const Directory& directory, std::size_t page_size) {
+  const Private<std::byte> page = allocate_for_direct_io(page_size, page_size);
+  if (!page || !ForkWatch::start()) {
+    return Status::out_of_memory;
+  }
+  const Result<File> marker = directory.open_file(Directory::kMarker, O_RDONLY | O_DIRECT);
+  const auto read = [&] { return file_calls.pread(marker->fd(), page.get(), page_size, 0); };
+  const Status status = marker ? status_of_call(uninterrupted(read), Status::read_failed)
+                               : unless_missing(marker.status());
+  return status != Status::ok && errno == EINVAL ? Status::no_direct_io : status;
+}
+
+constexpr StorageExtensions kFileExtensions = [] {
+  StorageExtensions all = kExtensionsFor<ForkFiles>;
+  // Each ring on io_uring marks the directory's byte at its process's id.
+  all.has_queue = [](void* context, std::uint64_t process) noexcept {
+    const Result<bool> marked =
+        is_in_use(static_cast<ForkFiles*>(context)->directory().file(), process);
+    return marked.ok() && !*marked ? 0 : 1;
+  };
+  return all;
+}();
+
 }  // namespace
 
-ForkFiles* ForkFiles::bound_by(const Storage& storage) noexcept {
-  const bool is_ours = storage.extensions != nullptr && storage.extensions->bind_pool == bind;
-  return is_ours ? static_cast<ForkFiles*>(storage.extensions_context) : nullptr;
-}
-
-ForkFiles* ForkFiles::of(const Storage& storage) noexcept {
-  ForkFiles* const files = bound_by(storage);
-  const bool is_whole = files != nullptr && files == storage.context &&
-                        storage.read == storage.extensions->read &&
-                        storage.write == storage.extensions->write;
-  return is_whole ? files : nullptr;
-}
-
-int ForkFiles::bind(void* context, std::uint64_t pool) noexcept {
-  return static_cast<int>(
-      Binding::exclude_others(static_cast<ForkFiles*>(context)->directory(), pool));
-}
-
-void ForkFiles::unbind(void* context, std::uint64_t /*pool*/) noexcept {
-  static_cast<ForkFiles*>(context)->directory().release();
-}
-
-int ForkFiles::sync_all(void* context) noexcept {
-  return static_cast<int>(static_cast<ForkFiles*>(context)->sync());
-}
+const StorageExtensions& ForkFiles::extensions() noexcept { return kFileExtensions; }
 
 Result<Storage> open_file_storage(const char* path, std::size_t page_size,
                                   const FileStorageOptions& options) noexcept {
@@ -87,29 +86,20 @@ Result<Storage> open_file_storage(const char* path, std::size_t page_size,
                 given != nullptr ? "host's relations" : "relations", options.segment_blocks);
   const FileNames usual{nullptr, format_fork_name,
                         has_segments ? parse_fork_name<true> : parse_fork_name<false>};
-  Result<Private<DataDirectory>> opened =
-      DataDirectory::open(path, {.kind = kind,
-                                 .page_size = page_size,
-                                 .names = given != nullptr ? *given : usual,
-                                 .named_by_host = given != nullptr,
-                                 .read_only = options.read_only,
-                                 .open_files = options.open_files,
-                                 .is_temporary = options.is_temporary});
-  Status status = opened.status();
-  if (opened && options.direct_io) {
-    status = ForkWatch::start() ? (*opened)->check_direct_io() : Status::out_of_memory;
-  }
-  if (status != Status::ok) {
-    return status;
-  }
-  auto files = make_private<ForkFiles>(std::move(*opened), options);
+  const DirectoryOptions chosen{.kind = kind,
+                                .page_size = page_size,
+                                .names = given != nullptr ? *given : usual,
+                                .named_by_host = given != nullptr,
+                                .read_only = options.read_only,
+                                .open_files = options.open_files,
+                                .is_temporary = options.is_temporary};
+  Private<DataDirectory> directory = BUFMAP_TRY(DataDirectory::open(path, chosen));
+  BUFMAP_TRY(options.direct_io ? check_direct_io(*directory, page_size) : Status::ok);
+  auto files = make_private<ForkFiles>(std::move(directory), options);
   if (!files) {
     return Status::out_of_memory;
   }
   Storage storage = make_storage(*files.release());
-  storage.read = kFileExtensions.read;
-  storage.write = kFileExtensions.write;
-  storage.sync = kFileExtensions.sync;
   storage.extensions = &kFileExtensions;
   return storage;
 }
@@ -123,8 +113,7 @@ void close_file_storage(Storage& storage) noexcept {
 
 Result<FileStorage> FileStorage::open(const char* directory, std::size_t page_size,
                                       const FileStorageOptions& options) noexcept {
-  const Result<Storage> storage = detail::open_file_storage(directory, page_size, options);
-  return storage ? Result<FileStorage>(FileStorage(*storage)) : storage.status();
+  return FileStorage(BUFMAP_TRY(detail::open_file_storage(directory, page_size, options)));
 }
 
 FileStorage::~FileStorage() { detail::close_file_storage(storage_); }

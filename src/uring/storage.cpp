@@ -8,20 +8,15 @@
 //
 // A transfer that is refused, short or failed is only reported: the pool then repeats it through
 // the file storage, which finishes partial transfers and names the cause.
-#include <bufmap/detail/os/private_memory.hpp>
 #include <bufmap/process.hpp>
 #include <bufmap/uring.hpp>
 
 #include <liburing.h>
 #include <pthread.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
-#include "os/errors.hpp"
 #include "os/fork_watch.hpp"
 #include "storage/file_storage.hpp"
 
@@ -59,7 +54,7 @@ Status open_ring(std::uint32_t depth, io_uring& ring) noexcept {
 // process's id, and another if it may write.
 bool register_files(io_uring& ring, std::uint32_t depth, const ForkFiles& files) noexcept {
   const Result<detail::File> own = files.directory().open_file(".", O_RDONLY);
-  const bool writes = files.is_direct() && !files.directory().is_read_only();
+  const bool writes = files.is_direct && !files.directory().is_read_only();
   if (!own || mark_in_use(*own, process_id()) != Status::ok ||
       (writes && mark_in_use(*own, detail::DataDirectory::kWritingRings) != Status::ok)) {
     return false;
@@ -74,17 +69,15 @@ bool register_files(io_uring& ring, std::uint32_t depth, const ForkFiles& files)
 // Past this many, that merely takes until the child has gone too.
 constinit std::atomic<int> ring_descriptors[1024];
 
+void close_inherited_rings() noexcept {
+  for (std::atomic<int>& each : ring_descriptors) {
+    if (each != 0) {
+      close(each.exchange(0));
+    }
+  }
+}
+
 void replace_descriptor(int old, int fd) noexcept {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    pthread_atfork(nullptr, nullptr, [] {
-      for (std::atomic<int>& each : ring_descriptors) {
-        if (each != 0) {
-          close(each.exchange(0));
-        }
-      }
-    });
-  });
   static_cast<void>(std::ranges::any_of(ring_descriptors, [&](std::atomic<int>& each) {
     int expected = old;
     return each.compare_exchange_strong(expected, fd);
@@ -115,15 +108,12 @@ class Queue {
     }
   }
 
-  int descriptor() const noexcept { return has_ring_ ? ring_.ring_fd : -1; }
+  int fd() const noexcept { return has_ring_ ? ring_.ring_fd : -1; }
 
   Status start_read(std::uint32_t ticket, const Tag& first, Pages pages) noexcept {
     const ForkFiles::Place place = files_.place_of(first);
-    const Result<Use> use = open(place, pages, Access::read);
-    if (!use) {
-      return use.status();
-    }
-    if (int fd = (*use)->file.fd();
+    const Use use = BUFMAP_TRY(open(place, pages, Access::read));
+    if (int fd = use->file.fd();
         !submit() || io_uring_register_files_update(&ring_, ticket, &fd, 1) != 1) {
       return Status::uring_unavailable;
     }
@@ -137,15 +127,11 @@ class Queue {
   // A file for which the cache has no room is refused, so that `open_files` holds.
   Status start_write(std::uint32_t ticket, const Tag& first, Pages pages) noexcept {
     const ForkFiles::Place place = files_.place_of(first);
-    Result<Use> use = open(place, pages, Access::write);
-    const Status status = !use                ? use.status()
-                          : (*use)->is_cached ? list_contents(files_.directory(), **use)
-                                              : Status::busy;
-    if (status == Status::ok) {
-      prepare(ticket, IORING_OP_WRITEV, (*use)->file.fd(), place, pages);
-      transfers_[ticket].written = std::move(*use);
-    }
-    return status;
+    Use use = BUFMAP_TRY(open(place, pages, Access::write));
+    BUFMAP_TRY(use->is_cached ? files_.cache().note_change(*use) : Status::busy);
+    prepare(ticket, IORING_OP_WRITEV, use->file.fd(), place, pages);
+    transfers_[ticket].written = std::move(use);
+    return Status::ok;
   }
 
   int finish(bool wait, std::uint32_t& ticket) noexcept {
@@ -214,11 +200,11 @@ class Queue {
     const bool is_whole = std::cmp_equal(result, transfer.bytes);
     errno = result < 0 ? -result : EAGAIN;
     if (!transfer.written) {
-      const bool is_sound = result >= 0 && !(files_.is_direct() && transfer.watch.saw_fork());
+      const bool is_sound = result >= 0 && !(files_.is_direct && transfer.watch.saw_fork());
       return !is_sound ? Status::read_failed : is_whole ? Status::ok : Status::short_read;
     }
     const Status status =
-        is_whole ? list_contents(files_.directory(), *transfer.written) : Status::write_failed;
+        is_whole ? files_.cache().note_change(*transfer.written) : Status::write_failed;
     transfer.written.reset();
     return status;
   }
@@ -231,43 +217,36 @@ class Queue {
   Transfer transfers_[kMaxDepth];
 };
 
-int open_queue(void* context, std::uint32_t depth, void** queue) noexcept {
-  if (depth > kMaxDepth) {
-    return BUFMAP_E_BAD_OPTION;
-  }
-  *queue = detail::make_private<Queue>(*static_cast<ForkFiles*>(context), depth).release();
-  return *queue != nullptr ? BUFMAP_OK : BUFMAP_E_OUT_OF_MEMORY;
-}
+constinit StorageExtensions buffered{}, direct{};
 
-constexpr StorageExtensions kExtensions = [] {
-  StorageExtensions all = detail::kFileExtensions;
-  all.open_queue = open_queue;
-  all.start_read = [](void* queue, std::uint32_t ticket, const Tag* first, void* const* pages,
-                      std::uint32_t count) noexcept {
+void set_up() noexcept {
+  pthread_atfork(nullptr, nullptr, close_inherited_rings);
+  direct = ForkFiles::extensions();
+  direct.open_queue = [](void* context, std::uint32_t depth, void** queue) noexcept -> int {
+    if (depth > kMaxDepth) {
+      return BUFMAP_E_BAD_OPTION;
+    }
+    *queue = detail::make_private<Queue>(*static_cast<ForkFiles*>(context), depth).release();
+    return *queue != nullptr ? BUFMAP_OK : BUFMAP_E_OUT_OF_MEMORY;
+  };
+  direct.start_read = [](void* queue, std::uint32_t ticket, const Tag* first, void* const* pages,
+                         std::uint32_t count) noexcept {
     return static_cast<int>(static_cast<Queue*>(queue)->start_read(ticket, *first, {pages, count}));
   };
-  all.finish_read = [](void* queue, int wait, std::uint32_t* ticket) noexcept {
+  direct.finish_read = [](void* queue, int wait, std::uint32_t* ticket) noexcept {
     return static_cast<Queue*>(queue)->finish(wait != 0, *ticket);
   };
-  all.close_queue = [](void* queue) noexcept {
+  direct.close_queue = [](void* queue) noexcept {
     detail::destroy_private(static_cast<Queue*>(queue));
   };
-  all.queue_descriptor = [](void* queue) noexcept {
-    return static_cast<Queue*>(queue)->descriptor();
-  };
-  return all;
-}();
-
-// A buffered write is a copy, which the kernel would only hand to another thread.
-constexpr StorageExtensions kDirectExtensions = [] {
-  StorageExtensions all = kExtensions;
-  all.start_write = [](void* queue, std::uint32_t ticket, const Tag* first,
-                       const void* const* pages, std::uint32_t count) noexcept {
+  direct.queue_descriptor = [](void* queue) noexcept { return static_cast<Queue*>(queue)->fd(); };
+  buffered = direct;  // Its write is a copy, which the kernel would only hand to another thread.
+  direct.start_write = [](void* queue, std::uint32_t ticket, const Tag* first,
+                          const void* const* pages, std::uint32_t count) noexcept {
     return static_cast<int>(
         static_cast<Queue*>(queue)->start_write(ticket, *first, {pages, count}));
   };
-  return all;
-}();
+}
 
 }  // namespace
 
@@ -277,14 +256,14 @@ Result<Storage> make_storage(const Storage& files) noexcept {
     return Status::bad_option;
   }
   io_uring ring{};
-  if (const Status status = open_ring(1, ring); status != Status::ok) {
-    return status;
-  }
+  BUFMAP_TRY(detail::ForkWatch::start() ? open_ring(1, ring) : Status::out_of_memory);
   io_uring_queue_exit(&ring);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, set_up);
   Storage storage = files;
-  storage.read = kExtensions.read;
-  storage.write = kExtensions.write;
-  storage.extensions = inner->is_direct() ? &kDirectExtensions : &kExtensions;
+  storage.extensions = inner->is_direct ? &direct : &buffered;
+  storage.read = direct.read;
+  storage.write = direct.write;
   return storage;
 }
 

@@ -56,6 +56,18 @@ TEST_P(FileSystems, ForksThatGrowInTurnLieInFewExtents) {
   });
 }
 
+TEST_P(FileSystems, ALargeForkGrowsWithNoWriteWhereSpaceCanBeReserved) {
+  on_a_small_disk([&] {
+    const FileStorage files = *FileStorage::open("disk/data", kRealPage);
+    detail::ForkFiles& forks = *detail::ForkFiles::of(files);
+    ASSERT_EQ(forks.grow_fork(page_at(1), 256), Status::ok);
+    const FileFaults faults;
+    ASSERT_EQ(forks.grow_fork(page_at(1, 256), 1), Status::ok);
+    const std::string kind = GetParam();
+    EXPECT_EQ(faults.write.count, kind == "ext3" || kind == "btrfs" ? 1 : 0);
+  });
+}
+
 TEST_P(FileSystems, ALargeForkFillsTheDiskAndEachOfItsPagesCanBeWritten) {
   on_a_small_disk([&] {
     const FileStorage files = *FileStorage::open("disk/data", kRealPage);

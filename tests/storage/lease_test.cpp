@@ -184,7 +184,7 @@ TEST_F(Leases, TheLastClientToLeaveEndsThem) {
 }
 
 TEST_F(Leases, AReaderDoesNotWaitForOne) {
-  const detail::StateLock stopped = *files->directory().lock();
+  const detail::StateLock stopped = *detail::StateLock::take(files->directory());
   read_often(files);
   replace();
   EXPECT_EQ(files.get(page_at(1)), "r");
@@ -203,7 +203,7 @@ TEST_F(Leases, TheirRoomFollowsTheOpenFiles) {
   const auto count = [&] {
     std::uint32_t leases = 0;
     for (std::uint32_t relation = 0; relation < kFiles; ++relation) {
-      leases += many->directory().lease_on(page_at(relation)) ? 1U : 0U;
+      leases += lease_on(many->directory(), page_at(relation)) ? 1U : 0U;
     }
     return leases;
   };
@@ -229,11 +229,11 @@ TEST_F(Leases, TheFirstOpenerFindsOneThatTheHeaderOmits) {
     const Letters first(other);
     ASSERT_EQ(first.put(page_at(1), 'o'), Status::ok);
     read_often(first);
-    detail::StateLock state = *first->directory().lock();
+    detail::StateLock state = *detail::StateLock::take(first->directory());
     state.header.leased = 0;
     ASSERT_EQ(state.commit(), Status::ok);
   }
-  EXPECT_FALSE(Letters(other)->directory().lease_on(page_at(1)));
+  EXPECT_FALSE(lease_on(Letters(other)->directory(), page_at(1)));
 }
 
 TEST_F(Leases, FilesPastTheRoomForThemAreCheckedAtEachUse) {

@@ -197,7 +197,7 @@ TEST_F(Sharing, ARenewalThatAFlushCannotMakeIsLeftToTheLastClient) {
   contended.sync = [](void* context) {
     auto& inner = *static_cast<detail::ForkFiles*>(context);
     const Status status = inner.sync();
-    other.emplace(*inner.directory().lock());
+    other.emplace(*detail::StateLock::take(inner.directory()));
     return static_cast<int>(status);
   };
   Placed<BufferPool> pool(kSmallPool);
@@ -382,7 +382,7 @@ TEST_F(Sharing, AStoppedOpenerCostsOthersATimeout) {
   const auto directory = *open();
   ASSERT_EQ(flock(stopped.fd(), LOCK_EX), 0);
   EXPECT_EQ(open().status(), Status::busy);
-  std::optional<detail::StateLock> attaching(*directory->lock());
+  std::optional<detail::StateLock> attaching(*detail::StateLock::take(*directory));
   EXPECT_EQ(detail::Binding::exclude_others(*directory, 1), Status::busy);
   attaching.reset();
   EXPECT_EQ(detail::Binding::exclude_others(*directory, 1), Status::ok);

@@ -340,6 +340,15 @@ TEST_F(Syncs, AStateWhoseListIsOfNoSoundLengthIsMadeAnew) {
   }
 }
 
+TEST_F(Syncs, AStateThatIsShorterThanItsHeaderSaysIsFilledOut) {
+  fill(Letters(path), 1);
+  sync(Letters(path));
+  std::filesystem::resize_file(path + "/STATE", sizeof(detail::StateHeader));
+  const Letters files(path);
+  fill(files, 1);
+  EXPECT_EQ(sync(files), Synced{"1_2_0_0"});
+}
+
 TEST_F(Syncs, EachFileIsSyncedOnceHoweverManyAreWritten) {
   for (const std::uint32_t open_files :
        {3U, 4000U}) {  // The cache overflows, or else the room in STATE.

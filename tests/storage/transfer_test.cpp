@@ -211,6 +211,36 @@ TEST_F(DirectIo, SpaceThatAnotherHasFreedIsReservedAgain) {
   EXPECT_EQ(files->grow_fork(page_at(1, 10), 1), Status::no_space);
 }
 
+TEST_F(DirectIo, SpaceThatAnotherProgramHasFreedIsReservedAgainAfterAForget) {
+  const Letters files(path, {.direct_io = true});
+  ASSERT_EQ(files->grow_fork(page_at(1), 10), Status::ok);
+  std::filesystem::resize_file(path + "/1_2_1_0", 5 * kLetterPage);
+  ASSERT_EQ(files->forget(Range::fork(page_at(1))), Status::ok);
+  detail::file_calls.fallocate = [](int, int, off_t, off_t) { return errno = ENOSPC, -1; };
+  EXPECT_EQ(files->grow_fork(page_at(1, 5), 1), Status::no_space);
+}
+
+TEST_F(DirectIo, SpaceIsReservedAgainAfterTheDeathOfOneWhoCutTheFile) {
+  const Letters files(path, {.direct_io = true});
+  ASSERT_EQ(files->grow_fork(page_at(1), 10), Status::ok);
+  Child([&] {
+    detail::file_calls.ftruncate = [](int fd, off_t size) {
+      return ftruncate(fd, size) == 0 ? std::raise(SIGKILL) : -1;
+    };
+    EXPECT_EQ(files->drop(Range::blocks(page_at(1, 5))), Status::ok);
+  }).wait();
+  detail::file_calls.fallocate = [](int, int, off_t, off_t) { return errno = ENOSPC, -1; };
+  EXPECT_EQ(files->grow_fork(page_at(1, 5), 1), Status::no_space);
+}
+
+TEST_F(DirectIo, GrowingGoesOnThoughSignalsUndoEveryLongReservation) {
+  const Letters files(path, {.direct_io = true});
+  detail::file_calls.fallocate = [](int fd, int mode, off_t at, off_t bytes) {
+    return bytes > 16 << 10 ? (errno = EINTR, -1) : fallocate(fd, mode, at, bytes);
+  };
+  EXPECT_EQ(files->grow_fork(page_at(1), 1), Status::ok);
+}
+
 TEST_F(DirectIo, ALonePageIsWrittenFromACopy) {
   const Letters files(path, {.direct_io = true});
   const ScatteredPages run(1, 0);
