@@ -121,11 +121,11 @@ class BiasedLock {
 
   // If this is false, the line is marked all the same.
   BUFMAP_INLINE bool try_mark(ReaderLine& line, std::uint32_t bias) noexcept {
-    const Atomic<CompactLock::Word>& word = bias == kLight ? lock_.state_ : no_writer_;
     line.mark.exchange(1, seq_cst);
     // These pair with the releases in CompactLock::end_hold() and restore_bias().
-    const CompactLock::Word writer = word.load(seq_cst) & CompactLock::kWriter;
-    return (writer | (bias_.load(seq_cst) ^ bias)) == 0;
+    const CompactLock::Word word = bias == kOn ? 0 : lock_.state_.load(seq_cst);
+    const CompactLock::Word writer = word & CompactLock::kWriter;
+    return __builtin_expect((writer | (bias_.load(seq_cst) ^ bias)) == 0, true);
   }
   BUFMAP_INLINE bool end_bias(Instant deadline) noexcept {
     if (bias_.load(relaxed) == kOff) [[likely]] {
@@ -177,7 +177,6 @@ class BiasedLock {
   // Every reader reads this line, and hardly anybody writes it.
   alignas(kLineBytes) Atomic<std::uint32_t> bias_{kOn};
   Atomic<std::uint32_t> covered_{0};
-  Atomic<CompactLock::Word> no_writer_{0};  // It stays zero, and saves try_mark() a branch.
 
   alignas(kLineBytes) CompactLock lock_;
   Atomic<std::uint32_t> debt_{0};
