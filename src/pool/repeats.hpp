@@ -37,7 +37,8 @@ class Repeats {
     return static_cast<std::uint32_t>(buffer) + 1;
   }
   Counts& place_of(std::uint32_t name) const noexcept {
-    std::size_t at = std::uint64_t{name * 0x9E3779B9} * entries_.size() >> 32;
+    const std::uint32_t hash = name * 0x9E3779B9;
+    std::size_t at = hash * entries_.size() >> 32;
     while (entries_[at].name != name && entries_[at].name != 0) {
       at = at + 1 < entries_.size() ? at + 1 : 0;
     }

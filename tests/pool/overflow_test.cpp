@@ -58,7 +58,7 @@ TEST(PoolOverflow, TakesTwoPinsForEachBufferAndSixForEachClient) {
     constexpr std::uint32_t kClients = 256;
     const auto next = [](std::size_t n) { return std::pair(n % kClients, n / kClients * 32); };
     const std::size_t taken = pins_taken(buffers, kClients, buffers / 32 * kClients, next);
-    EXPECT_GE(taken, 2 * buffers + 6 * kClients);
+    EXPECT_GE(taken, 2 * buffers + std::size_t{6} * kClients);
     EXPECT_LT(taken, 3 * buffers);
   }
 }
@@ -125,7 +125,7 @@ TEST_F(FullOverflow, RefusesNoClientThatHasAFreeSlot) {
   const Page listed = *client.get(block(0));
   fill();
   for (std::uint32_t i = 0; i < 2 * kSlots; ++i) {
-    Page& page = slotted[i * 7 % kSlots];
+    Page& page = slotted[std::size_t{i} * 7 % kSlots];
     page.release();
     ASSERT_TRUE(client.get_exclusive(block(kBlocks - 1)));
     ASSERT_TRUE(client.extend(block(0)));

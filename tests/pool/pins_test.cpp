@@ -17,7 +17,7 @@ using Pages = std::vector<Page>;
 // The first four clients take every seat, so most pins of the others are in the overflow.
 class PoolPins : public PoolTest, public testing::WithParamInterface<std::uint32_t> {
  protected:
-  static constexpr std::uint32_t kBlocks = 600;
+  static constexpr std::uint32_t kBlocks = kSlowBuild ? 60 : 600;
 
   PoolPins() {
     make_relation(kBlocks);
@@ -131,7 +131,7 @@ TEST_P(PoolPins, AClientsOwnSecondPinOrLockIsInItsWay) {
 
 TEST_P(PoolPins, RandomRepeatsKeepEachPageLockedExactlyWhileOneIsHeld) {
   std::mt19937 random(1);
-  Pages pages(3 * kBlocks);
+  Pages pages(std::size_t{3} * kBlocks);
   std::vector<unsigned> readers(kBlocks);
   for (int step = 0; step < (kSlowBuild ? 10'000 : 100'000); ++step) {
     const auto index = static_cast<std::uint32_t>(random() % pages.size()), at = index % kBlocks;
