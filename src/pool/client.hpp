@@ -175,7 +175,8 @@ class Client {
   Status get_in_large_pool(const Tag& tag, Pin& pin) noexcept;
   template <LockMode kMode>
   Status get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept;
-  Status get_again(const Tag& tag, Pin& pin, LockMode mode) noexcept;
+  template <LockMode kMode>
+  Status get_again(const Tag& tag, Pin& pin) noexcept;
   Status lock_or_release(Pin& pin) noexcept;
   Status try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   template <LockMode kMode, Contents kContents = Contents::wanted>
@@ -231,24 +232,22 @@ template <class Design>
 template <LockMode kMode>
 BUFMAP_INLINE Status Client<Design>::get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept {
   return pins_.template try_pin_quickly<kMode>(buffer, tag, pin) ? Status::ok
-                                                                 : get_again(tag, pin, kMode);
+                                                                 : get_again<kMode>(tag, pin);
 }
 
 // For a get whose usual place was taken, or whose buffer did not admit it there.
 template <class Design>
-[[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, Pin& pin,
-                                                   LockMode mode) noexcept {
-  if (pins_.try_pin_listed(tag, mode == LockMode::shared ? mode : LockMode::none, pin)) {
-    return mode == LockMode::exclusive ? lock_or_release(pin) : Status::ok;
+template <LockMode kMode>
+[[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, Pin& pin) noexcept {
+  if (pins_.try_pin_listed(tag, kMode == LockMode::shared ? kMode : LockMode::none, pin)) {
+    return kMode == LockMode::exclusive ? lock_or_release(pin) : Status::ok;
   }
   const BufferId buffer = pins_.back_out(pin);
   Status status = pins_.may_pin();
   if (status == Status::ok) {
-    status = try_hit(buffer, Key::load(tag), mode, pin);
+    status = try_hit(buffer, Key::load(tag), kMode, pin);
   }
-  return status != kLookAgain
-             ? status
-             : with_mode(mode, [&]<LockMode kMode> { return fetch<kMode>(tag, pin); });
+  return status != kLookAgain ? status : fetch<kMode>(tag, pin);
 }
 
 template <class Design>

@@ -24,7 +24,7 @@ BUFMAP_INLINE void OverflowPins::summarize(int pins, int entries, std::uint32_t 
 
 Status OverflowPins::add(BufferId buffer, PinBits bits) noexcept {
   const auto [key, shift] = table_.cell_of(client_, buffer);
-  const auto [entry, value, turn] = table_.find(client_, key);
+  const auto [entry, value, turn] = table_.find(key, summary_);
   const std::uint64_t added = std::uint64_t{bits} << shift;
   if (entry == nullptr) {
     return claim(key, key << 2 * table_.group_ | added);
@@ -76,7 +76,7 @@ void OverflowPins::remove(BufferId buffer, PinBits bits) noexcept {
     return summarize(pins);
   }
   const auto [key, shift] = table_.cell_of(client_, buffer);
-  const auto [entry, value, turn] = table_.find(client_, key);
+  const auto [entry, value, turn] = table_.find(key, summary_);
   if (entry == nullptr) {
     fatal("the pool's record of a pin is damaged");
   }

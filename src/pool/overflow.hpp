@@ -79,11 +79,12 @@ class Overflow {
     return summary(client).load(relaxed) / kPinUnit;
   }
   PinBits bits(std::uint32_t client, BufferId buffer) const noexcept {
-    if (summary(client).load(acquire) == 0) {  // Pairs with the stores in OverflowPins.
+    const std::uint64_t seen = summary(client).load(acquire);  // Pairs with summarize().
+    if (seen == 0) {
       return 0;
     }
     const Cell cell = cell_of(client, buffer);
-    return find(client, cell.key).value >> cell.shift & (kPinBit | kReadBit);
+    return find(cell.key, seen).value >> cell.shift & (kPinBit | kReadBit);
   }
 
   // For the recoverer of a client, which then fences. It can be repeated.
@@ -126,7 +127,8 @@ class Overflow {
   Entry& summary(std::size_t client) const noexcept {
     return lines_[client * (kLineBytes / sizeof(Entry))];
   }
-  Entry& entry(std::size_t index) const noexcept {
+  BUFMAP_INLINE Entry& entry(std::size_t index) const noexcept {
+#pragma GCC unroll 2
     for (const std::span<Entry> gap : gaps_) {
       if (index < gap.size()) {
         return gap[index];
@@ -140,17 +142,23 @@ class Overflow {
     index -= buffers_ * kPerDescriptor;
     return (&summary(index / kPerClient))[1 + index % kPerClient];
   }
-  Entry& probe(std::uint64_t key, std::uint32_t turn) const noexcept {
-    if (turn == 0 && key < size_) [[likely]] {
-      return entry(key);
-    }
+  BUFMAP_INLINE Entry& probe(std::uint64_t key, std::uint32_t turn) const noexcept {
+    return turn == 0 && key < size_ ? entry(key) : hashed_entry(key, turn);
+  }
+  [[gnu::noinline]] Entry& hashed_entry(std::uint64_t key, std::uint32_t turn) const noexcept {
     return entry(static_cast<std::size_t>(Wide{hash(Key{key, 0, turn}, salt(0))} * size_ >> 64));
   }
 
   // The acquires pair with the stores in OverflowPins.
-  Found find(std::uint32_t client, std::uint64_t key) const noexcept {
-    const std::uint64_t reach = std::bit_floor(summary(client).load(acquire) % kPinUnit);
-    for (std::uint32_t turn = 0; turn < reach; ++turn) {
+  BUFMAP_INLINE Found find(std::uint64_t key, std::uint64_t summary) const noexcept {
+    Entry& first = probe(key, 0);
+    if (const std::uint64_t value = first.load(acquire); key_in(value) == key) [[likely]] {
+      return {&first, value, 0};
+    }
+    return summary % kPinUnit > 1 ? find_displaced(key, summary) : Found{};
+  }
+  [[gnu::noinline]] Found find_displaced(std::uint64_t key, std::uint64_t summary) const noexcept {
+    for (std::uint32_t turn = 1; turn < std::bit_floor(summary % kPinUnit); ++turn) {
       Entry& probed = probe(key, turn);
       if (const std::uint64_t value = probed.load(acquire); key_in(value) == key) {
         return {&probed, value, turn};

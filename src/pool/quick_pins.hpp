@@ -63,7 +63,11 @@ class QuickPins {
       BUFMAP_ASSERT(mode != LockMode::shared);
       return held.count_pins(1), kCounted;
     }
-    for (Place seat = 0; has_seats() && seat < kSeats; ++seat) {
+    if (!has_seats()) [[unlikely]] {
+      return kNowhere;
+    }
+#pragma GCC unroll 4
+    for (Place seat = 0; seat < kSeats; ++seat) {
       if ((!kLooksFirst || held.seat(seat) == 0) && held.try_sit(seat, seat_word(mode)))
           [[likely]] {
         return kFirstSeat + seat;
