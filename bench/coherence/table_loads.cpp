@@ -9,6 +9,8 @@
 
 #include <bufmap/table.hpp>
 
+#include <atomic>
+
 namespace bufmap::bench::coherence {
 namespace {
 
@@ -113,7 +115,7 @@ class TableLoad : public Workload {
   unsigned clients_;
   Map map_;
   std::vector<Tag> pages_;
-  std::uint32_t scanned_ = 0;
+  std::atomic<std::uint32_t> scanned_{0};  // The probe's clients are threads.
 };
 
 template <class Map>

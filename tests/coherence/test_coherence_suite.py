@@ -48,6 +48,16 @@ def test_the_check_sets_the_model_beside_measured_rates() -> None:
         modelled.rate().median / measured.rate().median, rel=1e-3)
 
 
+# The model's clients take turns, so only the probe shows a race in a load's own state.
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
+@pytest.mark.parametrize("load", ["churn bufmap", "neighbours bufmap", "writers scalable",
+                                  "evicting bufmap", "commits bufmap", "newest_page bufmap"])
+def test_a_load_that_writes_runs_on_two_threads(load: str) -> None:
+    done = subprocess.run([str(HOME / "tools" / "coherence-probe"), *load.split(), "2"],
+                          capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0 or "too busy" in done.stderr, done.stderr
+
+
 @pytest.mark.parametrize("options, named", [
     ("--clients 257", "at most 256"),
     ("--layouts power99", "power99"),
