@@ -44,7 +44,7 @@ constexpr std::array<LoadInfo, 13> kLoads = {{
      "Churn with 5,000 idle clients attached, beside churn with none."},
 }};
 
-// Roughly, on the Xeon machine of docs/benchmarks.md.
+// Roughly, on a Skylake Xeon at 2.0 GHz.
 constexpr double kSecondsPerInsert = 5e-7;
 constexpr double kSecondsPerClient = 1e-4;  // To start it, and to collect its report.
 

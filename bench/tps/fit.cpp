@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::uint32_t kQuickScale = 16;
 
-// The seconds that set-up takes on the Xeon machine of docs/benchmarks.md, where one thread does
+// The seconds that set-up takes on a Skylake Xeon at 2.0 GHz, where one thread does
 // it.
 constexpr double kPerNewPage = 4e-6;
 constexpr double kPerSelect = 4e-6;
