@@ -67,7 +67,7 @@ static pg_noinline bool BufmapFollowLeaf(const BufferTag* tag) {
 
     BufmapPrefetch(tuple);
     BufmapPrefetch(tuple + BUFMAP_LINE);
-    BufmapLeaf.ahead = NULL;
+    BufmapLeaf.ahead = NULL; /* NOLINT(modernize-use-nullptr): tests compile this as C++ */
   }
   if (BufmapLeaf.next + 1 < BufmapLeaf.count) {
     later.blockNum = BufmapLeafBlock(BufmapLeaf.next + 1);
