@@ -124,7 +124,7 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     return (seen & kValid) != 0 && holds(key);
   }
 
-  // Whether a client could claim it in the state `seen`, unless a slot has a pin.
+  // Whether a client could claim it in the state `seen`, but for pins outside its seats.
   bool is_idle(Word seen) const noexcept { return (seen & kInUse) == 0 && !is_held(); }
 
   bool claim_read_ahead(const Signature& self) noexcept {
