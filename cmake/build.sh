@@ -50,8 +50,9 @@ need() {
     die "could not install ${missing[*]}"
 }
 
+# The manual's plain cmake commands use make.
 need_toolchain() {
-  need g++ cmake ninja-build pkg-config libgtest-dev libhwloc-dev libnuma-dev liburing-dev \
+  need g++ cmake ninja-build make pkg-config libgtest-dev libhwloc-dev libnuma-dev liburing-dev \
     libcli11-dev ccache
 }
 
