@@ -8,30 +8,30 @@ namespace bufmap::detail {
 [[gnu::flatten]] void bring_home(TableClient& client, Node home) noexcept {
   const TableView& table = client.table;
   Bucket& bucket = home.host();
-  const Control seen = bucket.control();
+  Control seen = bucket.control();
   const Link link = table.chain.head(seen);
   if (!table.has_node(link) || is_protected(table, table.node(link))) {
     return home.set_state(State::free());
   }
-  const auto [key, chained] = table.node(link).read();
+  auto [key, chained] = table.node(link).read();
   if (chained.kind() != State::kChained) {
     return home.set_state(State::free());
   }
 
   TableClientRecord& record = *client.record;
-  const State copy = State::home(chained.buffer(), seen, home.index());
+  State copy = State::home(chained.buffer(), seen, home.index());
   record.name_guarded(link);
   record.pending_state.set(copy.bits);
   record.moves.begin();
   home.write_key(key);
   home.set_state(copy);
-  const Control moved = table.chain.with_head(seen.flipped(home.index()), chained.next());
+  Control moved = table.chain.with_head(seen.flipped(home.index()), chained.next());
   end_move(client, bucket.replace_control(seen, moved.next_version())).set_state(State::free());
 }
 
 Node end_move(TableClient& client, bool published) noexcept {
   TableClientRecord& record = *client.record;
-  const Node spare = client.table.node(published ? record.guarded.get() : record.node.get());
+  Node spare = client.table.node(published ? record.guarded.get() : record.node.get());
   // The state must name this client before the record stops showing the move as pending.
   spare.set_state(State::erased(client.slot));
   record.moves.commit();

@@ -79,10 +79,10 @@ BUFMAP_INLINE BufferId finish(TableClient& client, Bucket& bucket, State erased)
 [[gnu::noinline]] std::int32_t erase_slow(TableClient& client, std::uint64_t database,
                                           std::uint64_t fork, std::uint32_t block, Bucket& bucket,
                                           BufferId only) {
-  const Key key{database, fork, block};
-  const auto hint = HintWriter::if_in_use(client, key.tag());
+  Key key{database, fork, block};
+  auto hint = HintWriter::if_in_use(client, key.tag());
   for (;;) {
-    const SearchResult entry = find_entry(client, bucket, key);
+    SearchResult entry = find_entry(client, bucket, key);
     if (!entry.exists()) {
       return BUFMAP_NONE;
     }
@@ -99,8 +99,8 @@ BUFMAP_INLINE BufferId finish(TableClient& client, Bucket& bucket, State erased)
 BUFMAP_INLINE std::int32_t erase_key(TableClient& client, const Key& key, Bucket& bucket,
                                      BufferId only, HintWriter hint,
                                      Rivals rivals = Rivals::possible) {
-  const Probe seen = probe(client.table, bucket, key);
-  const SearchResult entry{seen.control, Node(bucket, seen.index), seen.state};
+  Probe seen = probe(client.table, bucket, key);
+  SearchResult entry{seen.control, Node(bucket, seen.index), seen.state};
   if (seen.outcome == Probe::kHit && is_wanted(seen.state, only) &&
       erase_at_home(client, entry, key, hint, rivals)) [[likely]] {
     return finish(client, bucket, seen.state);
@@ -114,11 +114,17 @@ std::int32_t TableClient::erase(const Tag& tag, BufferId only) noexcept {
   if (origin.is_inherited()) [[unlikely]] {
     return BUFMAP_E_INHERITED;
   }
-  const Key key = Key::of(tag);
+  Key key = Key::of(tag);
   Bucket& bucket = table.bucket_of(key);
   Bucket::prefetch_for_writer(&bucket);
-  return table.hints.in_use() ? erase_key(*this, key, bucket, only, HintWriter(*this, tag))
-                              : erase_key(*this, key, bucket, only, {});
+  if (!table.hints.in_use()) [[unlikely]] {
+    return erase_key(*this, key, bucket, only, {});
+  }
+  HintWriter hint(*this, tag);
+  // A chain's head is about to be brought home, and usually lies in the next bucket. A branch here
+  // would often be mispredicted.
+  Bucket::prefetch_for_writer(&bucket + int{table.chain.head(bucket.peek_control()) != kNoLink});
+  return erase_key(*this, key, bucket, only, hint);
 }
 
 void erase_bare(TableClient& client, std::uint64_t database, std::uint64_t fork,

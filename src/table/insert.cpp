@@ -17,7 +17,7 @@ BUFMAP_INLINE bool claim(TableClient& client, Node node) {
 
 BUFMAP_INLINE std::optional<Node> claim_in(TableClient& client, Bucket& host) {
   for (unsigned mask = host.free_nodes(); mask != 0; mask &= mask - 1) {
-    if (const Node node(host, first_node(mask)); claim(client, node)) [[likely]] {
+    if (Node node(host, first_node(mask)); claim(client, node)) [[likely]] {
       return node;
     }
   }
@@ -31,7 +31,7 @@ std::optional<Node> borrow(TableClient& client, Bucket& bucket) {
   for (std::size_t tried = 1; tried < table.bucket_count; ++tried) {
     host = host + 1 == table.buckets + table.bucket_count ? table.buckets : host + 1;
     host->prefetch_keys();
-    if (const auto node = claim_in(client, *host)) {
+    if (auto node = claim_in(client, *host)) {
       return node;
     }
   }
@@ -62,7 +62,7 @@ BUFMAP_INLINE bool publish(TableClient& client, Bucket& bucket, Node node, const
 
 bool insert_chained(TableClient& client, Bucket& bucket, Control seen, const Key& key,
                     BufferId buffer, HintWriter hint) {
-  const std::optional<Node> node = borrow(client, bucket);
+  std::optional<Node> node = borrow(client, bucket);
   if (!node) {
     // Other clients' credit has used up the spare nodes. With no credit, the retry checks the size.
     set_credit(client, 0);
@@ -85,21 +85,21 @@ BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen,
 [[gnu::noinline]] std::int32_t insert_slow(TableClient& client, std::uint64_t database,
                                            std::uint64_t fork, std::uint32_t block, Bucket& bucket,
                                            BufferId buffer) {
-  const Key key{database, fork, block};
-  const auto hint = HintWriter::if_in_use(client, key.tag());
+  Key key{database, fork, block};
+  auto hint = HintWriter::if_in_use(client, key.tag());
   tsan::writer_publishes(&bucket);
   for (;;) {
-    const SearchResult found = find_entry(client, bucket, key);
+    SearchResult found = find_entry(client, bucket, key);
     if (found.exists()) {
       return buffer_of(bucket, found.state);
     }
-    const Control seen = found.control;
+    Control seen = found.control;
     if (credit(*client.record) <= 0 && !obtain_credit(client)) {
       if (bucket.control() == seen) {  // The tag was still absent when the table was full.
         return BUFMAP_E_TABLE_FULL;
       }
       client.record->count_retry();
-    } else if (const auto node = claim_in(client, bucket)) {
+    } else if (auto node = claim_in(client, bucket)) {
       if (publish_at_home(client, *node, seen, key, buffer, hint)) {
         return BUFMAP_NONE;
       }
@@ -112,7 +112,7 @@ BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen,
 // The key was absent under `seen`, the client has credit, and the bucket had no free node.
 [[gnu::noinline, gnu::flatten]] std::int32_t overflow(TableClient& client, Key key, Bucket& bucket,
                                                       BufferId buffer, Control seen) {
-  const auto hint = HintWriter::if_in_use(client, key.tag());
+  auto hint = HintWriter::if_in_use(client, key.tag());
   return insert_chained(client, bucket, seen, key, buffer, hint)
              ? BUFMAP_NONE
              : insert_slow(client, key.database, key.fork, key.block, bucket, buffer);
@@ -121,13 +121,13 @@ BUFMAP_INLINE bool publish_at_home(TableClient& client, Node node, Control seen,
 // The usual insert runs straight through, and makes no call that would cost it registers.
 BUFMAP_INLINE std::int32_t insert_key(TableClient& client, const Key& key, Bucket& bucket,
                                       BufferId buffer, HintWriter hint) {
-  const Probe seen = probe(client.table, bucket, key);
+  Probe seen = probe(client.table, bucket, key);
   if (seen.outcome == Probe::kMiss && credit(*client.record) > 0 && !tsan::running()) [[likely]] {
     const unsigned free = bucket.free_nodes();
     if (free == 0) [[unlikely]] {
       return overflow(client, key, bucket, buffer, seen.control);
     }
-    const Node node(bucket, first_node(free));
+    Node node(bucket, first_node(free));
     if (claim(client, node) && publish_at_home(client, node, seen.control, key, buffer, hint))
         [[likely]] {
       return BUFMAP_NONE;
@@ -145,7 +145,7 @@ std::int32_t TableClient::insert(const Tag& tag, BufferId buffer) noexcept {
   if (buffer < 0) [[unlikely]] {
     return BUFMAP_E_NEGATIVE_ID;
   }
-  const Key key = Key::of(tag);
+  Key key = Key::of(tag);
   Bucket& bucket = table.bucket_of(key);
   Bucket::prefetch_for_writer(&bucket);
   if (!table.hints.in_use()) [[unlikely]] {

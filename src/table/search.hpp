@@ -27,8 +27,8 @@ BUFMAP_INLINE Walk walk_chain(const TableView& table, const Bucket& bucket, Cont
     if (link > table.node_count() || ++steps > table.node_count()) [[unlikely]] {
       return Walk::kDamaged;
     }
-    const Node node = table.node(link);
-    const Node::Contents contents = node.read(sought);
+    Node node = table.node(link);
+    Node::Contents contents = node.read(sought);
     if (!bucket.unchanged(control)) [[unlikely]] {
       return Walk::kChanged;
     }
@@ -53,8 +53,8 @@ BUFMAP_INLINE Walk walk_entries(const TableView& table, Bucket& bucket, Control 
                                 unsigned places, Visit visit,
                                 const Key* sought = nullptr) noexcept {
   for (unsigned mask = places & ~kChainPlace; mask != 0; mask &= mask - 1) {
-    const Node node(bucket, first_node(mask));
-    const Node::Contents contents = node.read(sought);
+    Node node(bucket, first_node(mask));
+    Node::Contents contents = node.read(sought);
     if (!bucket.unchanged(control)) [[unlikely]] {
       return Walk::kChanged;
     }

@@ -132,7 +132,7 @@ struct TableClient {
   BUFMAP_INLINE std::int32_t lookup(const Tag& tag) noexcept {
     const Key key = Key::of(tag);
     Bucket& bucket = table.bucket_of(key);
-    bucket.prefetch_keys();
+    Bucket::prefetch(&bucket);
     const Probe seen = probe(table, bucket, key);
     if (seen.outcome == Probe::kHit) [[likely]] {
       return buffer_of(bucket, seen.state);
