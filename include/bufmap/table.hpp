@@ -46,8 +46,8 @@ class Table {
 
   BUFMAP_API static Result<std::size_t> bytes(const Config& config) noexcept;
   BUFMAP_API static Result<Table> create(Memory memory, const Config& config) noexcept;
-  /// The same for memory that is all zeros, such as a fresh mapping. It writes only a header, so
-  /// other pages are not allocated until they are used.
+  /// The same for memory that is all zeros, such as a fresh mapping. It is faster, since it
+  /// writes only a header, and asks the kernel for the buckets' pages in one call.
   BUFMAP_API static Result<Table> create_in_zeros(Memory memory, const Config& config) noexcept;
   /// Writes nothing, so read-only memory will do for config(), stats() and check().
   BUFMAP_API static Result<Table> open(Memory memory) noexcept;

@@ -13,9 +13,6 @@
  */
 #include "postgres.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "storage/buf_internals.h"
@@ -107,17 +104,6 @@ static Size bytes_for(int size) {
   return bytes;
 }
 
-/* The hash scatters entries, so each of the first reads would fault in a page of buckets. They
- * still do if this fails, as it does before Linux 5.14. The table's last ninth can wait: it has the
- * hints, and those of consecutive blocks share a page. */
-static void allocate_buckets(void) {
-#ifdef MADV_POPULATE_WRITE
-  const Size skew = (uintptr_t)table_memory % (Size)sysconf(_SC_PAGESIZE);
-
-  (void)madvise((char*)table_memory - skew, skew + table_bytes / 9 * 8, MADV_POPULATE_WRITE);
-#endif
-}
-
 static void create_table(int size) {
   /* Users choose which pages are cached, so they must not know which ones collide. */
   const bufmap_table_options options = {.seed = pg_prng_uint64(&pg_global_prng_state)};
@@ -131,7 +117,6 @@ static void create_table(int size) {
   if (status != BUFMAP_OK) {
     ereport(ERROR, errmsg("could not create the buffer table: %s", bufmap_strerror(status)));
   }
-  allocate_buckets();
 }
 
 /* From 19 on, the server sizes its table through callbacks. The extension chooses its own

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "memory/mapping.hpp"
 #include "table/bare_table.hpp"
 #include "table/client_record.hpp"
 
@@ -146,6 +147,9 @@ Result<Table> Table::create_in_zeros(Memory memory, const Config& config) noexce
                           [](std::byte byte) { return byte != std::byte{0}; })) {
     return create(memory, config);
   }
+  // The hash scatters entries, so each of the first inserts would fault in a page of buckets. They
+  // still do if this fails. The hints can wait, since those of consecutive blocks share a page.
+  (void)detail::populate(memory.first(detail::Layout(config, detail::kTableFormat).hints_at()));
   return Table(detail::write_header(memory, config, detail::kTableFormat));
 }
 

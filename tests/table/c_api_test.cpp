@@ -2,8 +2,10 @@
 #include <bufmap/bufmap.h>
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "table/fixture.hpp"
 
@@ -77,17 +79,28 @@ TEST_F(TableCApi, CreateNamesEachFault) {
   EXPECT_EQ(bufmap_table_check(base_, bytes_, nullptr), BUFMAP_OK) << "a refusal writes nothing";
 }
 
-TEST_F(TableCApi, CreateInZerosTouchesOnlyTheHeader) {
-  constexpr std::size_t kCapacity = 10'000, kLargestPage = 65536;
+TEST_F(TableCApi, CreateInZerosWritesOnlyTheHeader) {
+  constexpr std::size_t kCapacity = 10'000;
   const std::size_t bytes = bufmap_table_bytes(kCapacity, 2, nullptr);
   const SharedMemory zeros(bytes), cleared(bytes);
   std::ranges::fill(zeros.span(), std::byte{0});
-  const Memory rest = zeros.span().subspan(kLargestPage);
-  ASSERT_EQ(mprotect(rest.data(), rest.size(), PROT_NONE), 0);
-  EXPECT_EQ(bufmap_table_create_in_zeros(zeros.data(), bytes, kCapacity, 2, nullptr), BUFMAP_OK);
-  ASSERT_EQ(mprotect(rest.data(), rest.size(), PROT_READ), 0);
   ASSERT_EQ(bufmap_table_create(cleared.data(), bytes, kCapacity, 2, nullptr), BUFMAP_OK);
+  zeros.span()[bytes / 2] = cleared.span()[bytes / 2] = std::byte{1};
+  EXPECT_EQ(bufmap_table_create_in_zeros(zeros.data(), bytes, kCapacity, 2, nullptr), BUFMAP_OK);
   EXPECT_TRUE(std::ranges::equal(zeros.span(), cleared.span()));
+}
+
+TEST_F(TableCApi, CreateInZerosAllocatesTheBuckets) {
+  constexpr std::size_t kCapacity = 100'000;
+  const std::size_t bytes = bufmap_table_bytes(kCapacity, 2, nullptr);
+  void* fresh = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(fresh, MAP_FAILED);
+  EXPECT_EQ(bufmap_table_create_in_zeros(fresh, bytes, kCapacity, 2, nullptr), BUFMAP_OK);
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<unsigned char> resident(bytes / 8 * 7 / page);  // The hints take less than an eighth.
+  EXPECT_EQ(mincore(fresh, resident.size() * page, resident.data()), 0);
+  EXPECT_EQ(std::ranges::count(resident, 0), 0);
+  munmap(fresh, bytes);
 }
 
 TEST_F(TableCApi, CreateInZerosNamesFaultsAndClearsAnEarlierTable) {

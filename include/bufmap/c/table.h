@@ -37,8 +37,8 @@ BUFMAP_API size_t bufmap_table_bytes(size_t capacity, size_t max_clients,
 BUFMAP_API int bufmap_table_create(void* memory, size_t bytes, size_t capacity, size_t max_clients,
                                    const bufmap_table_options* options);
 
-/** The same for memory that is all zeros, such as a fresh mapping. It writes only a header, so
- * other pages are not allocated until they are used. */
+/** The same for memory that is all zeros, such as a fresh mapping. It is faster, since it writes
+ * only a header, and asks the kernel for the buckets' pages in one call. */
 BUFMAP_API int bufmap_table_create_in_zeros(void* memory, size_t bytes, size_t capacity,
                                             size_t max_clients,
                                             const bufmap_table_options* options);
