@@ -24,9 +24,12 @@
 #ifndef BUFMAP_MISS_H
 #define BUFMAP_MISS_H
 
-/* Pins the buffer if it has `tag`, whether or not its page has been read. */
-static inline bool BufmapPinIfTagged(BufferDesc* desc, const BufferTag* tag,
-                                     BufferAccessStrategy strategy) {
+extern void BufTableAttach(void); /* This is in bufmap_table.c. */
+
+/* Pins the buffer if it has `tag`, whether or not its page has been read. The guess finds nearly
+ * every page that has a buffer, so this stays out of a miss's way. */
+static pg_noinline bool BufmapPinIfTagged(BufferDesc* desc, const BufferTag* tag,
+                                          BufferAccessStrategy strategy) {
   const Buffer buffer = BufferDescriptorGetBuffer(desc);
   BufmapState state, unlocked;
   bool tagged;

@@ -152,11 +152,11 @@ static inline bool BufmapPinIfValid(Buffer buffer, const BufferTag* tag,
   BufmapState state;
 
   /* The cache misses on the descriptor and on the page's header overlap. */
-  __builtin_prefetch(desc);
   __builtin_prefetch(BufferGetBlock(buffer));
 
-  /* We leave the entry where it is, since a move would use the caller's reserved entry. */
-  if (GetPrivateRefCountEntry(buffer, false)) {
+  /* If nobody has a pin, our private entries need no search. We leave one where it is, since a
+   * move would use the caller's reserved entry. */
+  if (BUF_STATE_GET_REFCOUNT(BufmapReadState(desc)) > 0 && GetPrivateRefCountEntry(buffer, false)) {
     /* This backend has a pin already, so the tag cannot change. */
     if (!BufmapHasTag(desc, tag) || !BufmapIsValid(desc)) {
       return false;
@@ -191,7 +191,10 @@ static inline bool BufmapPinIfValid(Buffer buffer, const BufferTag* tag,
 static inline BufferDesc* BufmapPinCachedPage(const BufferTag* tag, BufferAccessStrategy strategy) {
   const int guess = BufmapGuessBuffer(tag);
 
-  if (guess >= 0 && BufmapPinIfValid(guess + 1, tag, strategy)) {
+  if (guess < 0) {
+    return NULL;
+  }
+  if (BufmapPinIfValid(guess + 1, tag, strategy)) {
     return GetBufferDescriptor(guess);
   }
   BufmapGuessedWrong(tag);

@@ -32,6 +32,7 @@
 #else
 #define BUFMAP_SHMEM_NAME "bufmap buffer table" /* The name in pg_shmem_allocations. */
 extern int BufTableLookupHint(const BufferTag* tag); /* bufmap_guess.h calls it. */
+extern void BufTableAttach(void);                    /* The patched bufmgr.c calls it. */
 #endif
 
 #if PG_VERSION_NUM >= 190000
@@ -159,6 +160,9 @@ void InitBufTable(int size) {
 
 #ifdef BUFMAP_EXTENSION
 void* bufmap_scratch_table(void) { return table_memory; }
+#else
+/* Attaching may raise an error, which must not come between clearing a tag and its erase. */
+void BufTableAttach(void) { (void)attached_client(); }
 #endif
 
 /* The server uses this hash only to pick a partition lock. The table has a hash of its own. */
@@ -167,8 +171,8 @@ uint32 BufTableHashCode(BufferTag* tagPtr) {
   bufmap_tag tag;
   uint64 mixed;
 
-  /* We attach here because every change to a mapping calls this first, before an error could
-   * leave the change half done. */
+  /* We attach here because every change under a partition lock calls this first, before an error
+   * could leave the change half done. */
   (void)attached_client();
 
   memcpy(&tag, tagPtr, sizeof tag);

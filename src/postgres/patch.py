@@ -65,7 +65,9 @@ HIT_PATH = """\
 
 # Statements to replace: a pattern for the whole of one, and what takes its place.
 Rewrites = dict[str, str]
+HASH = r"(\w+) = BufTableHashCode\(.+\);"  # It only picks a partition.
 NO_PARTITION_LOCK: Rewrites = {
+    HASH: r"\1 = 0;",
     r"LWLock\s*\*\s*{lock};": "",
     r"{lock} = BufMappingPartitionLock\(\w+\);": "",
     r"LWLockAcquire\({lock}, \w+\);": "",
@@ -77,6 +79,14 @@ CHECKED_LOOKUP: Rewrites = {
 CHECKED_INSERT: Rewrites = {
     r"(\w+) = BufTableInsert\((.+)\);": r"\1 = BufmapInsertOrPin(\2, strategy);",
     r"valid = PinBuffer\((\w+), strategy(?:, false)?\);": r"valid = BufmapIsValid(\1);",
+}
+# This function clears a tag before it first uses the table.
+EARLY_ATTACH: Rewrites = {HASH: r"\1 = 0;\n\tBufTableAttach();"}
+# A miss takes about five header locks. As from 19 on, one that is free needs no set-up for a wait.
+QUICK_HEADER_LOCK: Rewrites = {
+    r"(init_local_spin_delay\(.+\);)":
+        r"old_buf_state = pg_atomic_fetch_or_u32(&desc->state, BM_LOCKED);\n"
+        r"\tif (!(old_buf_state & BM_LOCKED))\n\t\treturn old_buf_state | BM_LOCKED;\n\t\1",
 }
 CLOCK_RUNS: Rewrites = {
     r"buf = GetBufferDescriptor\(ClockSweepTick\(\)\);":
@@ -290,6 +300,8 @@ def unlock(name: str, function: Function) -> Additions:
         rewrites.update(CHECKED_LOOKUP)
     if name in ("BufferAlloc", "ExtendBufferedRelShared"):
         rewrites.update(CHECKED_INSERT)
+    if name == "InvalidateVictimBuffer":
+        rewrites.update(EARLY_ATTACH)
     return rewrite(name, function, rewrites)
 
 
@@ -311,6 +323,8 @@ def patch_bufmgr(source: str, major: int) -> str:
         additions.append((max(earlier), '#include "bufmap_miss.h"\n'))
         for name in UNLOCKED_FUNCTIONS:
             additions += unlock(name, functions[name])
+    if 16 <= major < 19:
+        additions += rewrite("LockBufHdr", functions["LockBufHdr"], QUICK_HEADER_LOCK)
     return with_additions(source, additions)
 
 

@@ -47,6 +47,7 @@ struct World {
   int swaps = 0;  // The successful ones.
   int unpins = 0;
   int header_waits = 0;
+  int searches = 0;  // Of the private entries.
   int spins = 0, sleeps = 0, wait_event = 0;
   std::function<void()> while_asleep;
   std::function<void()> after_new_entry;
@@ -171,6 +172,7 @@ inline uint64 wait_for_header(BufferDesc* desc) {
 
 inline PrivateRefCountEntry* GetPrivateRefCountEntry(Buffer buffer, bool move) {
   EXPECT_EQ(buffer, kBufferId + 1);
+  ++world.searches;
   if (!world.own_pins) {
     return nullptr;
   }

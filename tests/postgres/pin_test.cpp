@@ -27,7 +27,7 @@ class UnlockedPin : public testing::TestWithParam<int> {
   // The exact lookup comes next, and must find things as if we had never been there.
   static void expect_refused(uint64 state, int stray_pins = 0) {
     EXPECT_EQ(pin(), nullptr);
-    EXPECT_EQ(std::exchange(world.wrong_guesses, 0), 1);
+    EXPECT_EQ(std::exchange(world.wrong_guesses, 0), world.guess >= 0 ? 1 : 0);
     EXPECT_EQ(world.desc.state, state);
     EXPECT_EQ(world.swaps, stray_pins);
     EXPECT_EQ(world.unpins, stray_pins);
@@ -144,6 +144,12 @@ TEST_P(UnlockedPin, KeepsWhatOthersAddToTheState) {
   world.desc = {kWanted, valid(0, 5)};
   world.before_swap = [added] { world.desc.state += added; };
   expect_pinned(valid(1, 5) + added);
+}
+
+TEST_P(UnlockedPin, ABufferWithNoPinNeedsNoSearchForOurs) {
+  world.desc = {kWanted, valid(0, 1)};
+  expect_pinned(valid(1, 2));
+  EXPECT_EQ(world.searches, 0);
 }
 
 TEST_P(UnlockedPin, ARepeatedPinStaysPrivate) {

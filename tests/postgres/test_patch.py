@@ -36,6 +36,7 @@ BufferAlloc(int page, int strategy,
 \tInitBufferTag(&newTag,
 \t              page);
 \tputs("exact path /* }");
+\tid = BufTableHashCode(&newTag);
 \tlock = BufMappingPartitionLock(page);
 \tLWLockAcquire(lock, LW_SHARED);
 \tid = BufTableLookup(&newTag, page);
@@ -48,6 +49,7 @@ BufferAlloc(int page, int strategy,
 # The body of each other function that loses its partition lock. Another lock must stay.
 LOCKING = """\tint id = 0, valid, strategy;
 \tLWLock *partition_lock;
+\tid = BufTableHashCode(0);
 \tpartition_lock = BufMappingPartitionLock(id);
 \tLWLockAcquire(partition_lock, LW_EXCLUSIVE);
 \tLWLockRelease(partition_lock);
@@ -56,10 +58,19 @@ LOCKING = """\tint id = 0, valid, strategy;
 EXTENDING = """\tid = BufTableInsert(0, 0, id);
 \tvalid = PinBuffer(id, strategy, false);
 """
+HEADER_LOCK = """\tint old_buf_state;
+\tinit_local_spin_delay(&delay);
+\treturn 0;
+"""
 PRELUDE = """#include <stdio.h>
 typedef int BufferDesc;
 #define InitBufferTag(tag, page) (*(tag) = (page))
 #define LWLockAcquire(lock, mode) puts(#lock)
+#define init_local_spin_delay(status) puts("waits")
+#define pg_atomic_fetch_or_u32(word, bits) (header & (bits) ? header : (header |= (bits)) - (bits))
+#define BM_LOCKED 4
+void BufTableAttach(void);
+int header = 1;
 """
 MAIN = """
 int
@@ -69,7 +80,10 @@ main(void)
 \tfor (int page = 0; page < 2; page++)
 \t\tprintf("%d\\n", BufferAlloc(page, 0, &found) != NULL && found);
 \tExtendBufferedRelShared();
+\tInvalidateVictimBuffer();
 \tStrategyGetBuffer();
+\tprintf("%d\\n", LockBufHdr());
+\tLockBufHdr();
 }
 """
 SWEEP = """#include <stdio.h>
@@ -94,7 +108,8 @@ MAKEFILE = "OBJS = buf_table.o bufmgr.o freelist.o\ninclude $(CURDIR)/common.mk\
 def definitions(names):
     bodies = dict.fromkeys(patch.UNLOCKED_FUNCTIONS, LOCKING)
     bodies["ExtendBufferedRelShared"] += EXTENDING
-    return "".join(f"\nvoid\n{name}(void)\n{{\n{bodies.get(name, '')}"
+    bodies["LockBufHdr"] = HEADER_LOCK
+    return "".join(f"\nint\n{name}(void)\n{{\n{bodies.get(name, '')}"
                    "\t(void) 1; /* made up */\n}\n" for name in names)
 
 
@@ -177,11 +192,14 @@ def test_the_patched_code_takes_our_paths_and_no_partition_lock(tree, tmp_path):
                           "clock": "CountAllocation SweepLimit SweepTick"}.items():
         tree.write(f"{BUFFER}/bufmap_{header}.h", "#define GetBufferDescriptor\n" + "".join(
             f'#define Bufmap{call}(...) puts("{call}")\n' for call in calls.split()))
-    tree.write(f"{BUFFER}/bufmap_table.c", "int BufTableLookup;\n")  # Clashes unless theirs is off.
+    # The variable clashes unless their table is turned off.
+    tree.write(f"{BUFFER}/bufmap_table.c", '#include <stdio.h>\nint BufTableLookup;\n'
+               'void BufTableAttach(void) { puts("Attach"); }\n')
     subprocess.run(["cc", "-o", tmp_path / "server", *(tree.root / BUFFER).glob("*.c")], check=True)
     assert subprocess.check_output([tmp_path / "server"], text=True).splitlines() == [
         "exact path /* }", "LookupAndPin", "InsertOrPin", "IsValid", "0", "1",
-        "content_lock", "InsertOrPin", "IsValid", "CountAllocation", "SweepLimit", "SweepTick"]
+        "content_lock", "InsertOrPin", "IsValid", "Attach", "content_lock",
+        "CountAllocation", "SweepLimit", "SweepTick", "5", "waits"]
 
 
 def test_only_our_own_file_gets_our_flags(tree, tmp_path):
@@ -242,6 +260,7 @@ def test_names_a_missing_file(tree, name):
     (BUFMGR, "\tLWLockRelease(lock);", "\tif (id)\n\t\tLWLockRelease(lock);", "plain statement"),
     (BUFMGR, "valid = PinBuffer(id, strategy);", "", "BufferAlloc does not have"),
     (BUFMGR, "\tlock = BufMappingPartitionLock(page);", "", "takes no partition lock"),
+    (BUFMGR, "init_local_spin_delay(&delay);", "", "LockBufHdr does not have"),
     (FREELIST, "trycounter = NBuffers;", "", "StrategyGetBuffer does not have"),
 ])
 def test_refuses_reviewed_code_that_has_no_place_for_an_edit(tree, name, old, new, cause):
