@@ -121,6 +121,7 @@ std::int32_t TableClient::erase(const Tag& tag, BufferId only) noexcept {
     return erase_key(*this, key, bucket, only, {});
   }
   HintWriter hint(*this, tag);
+  prefetch_for_write(next_hint_set);
   // A chain's head is about to be brought home, and usually lies in the next bucket. A branch here
   // would often be mispredicted.
   Bucket::prefetch_for_writer(&bucket + int{table.chain.head(bucket.peek_control()) != kNoLink});

@@ -12,14 +12,15 @@ namespace bufmap::detail {
   return buffer;
 }
 
-// A buffer manager inserts the tag that it has missed. This asks for the lines that the insert
-// would otherwise wait for alone: its hint set, and the bucket where it would borrow a node.
+// A buffer manager erases a victim's tag and inserts the one that it has missed. The insert would
+// wait alone for the bucket where it borrows a node, and for its hint set. This asks for the first.
+// The erase asks for the second, after its own lines, which are needed sooner.
 [[gnu::noinline]] std::int32_t TableClient::miss_before_insert(std::uint64_t database,
                                                                std::uint64_t fork,
                                                                std::uint32_t block,
                                                                Bucket& bucket) noexcept {
   inserted_since_miss = false;
-  prefetch_for_write(table.hints.place(Key{database, fork, block}.tag()).set);
+  next_hint_set = table.hints.place(Key{database, fork, block}.tag()).set;
   Bucket::prefetch_for_writer(&bucket);
   if (bucket.free_nodes() == 0) {  // A line that is not needed would be taken from its writer.
     Bucket::prefetch_for_writer(&bucket + 1);
