@@ -167,6 +167,7 @@ struct TableClient {
   std::uint32_t slot;
   Origin origin{};  // A forked child may read, but the record is still its parent's to write.
   bool inserted_since_miss = false;  // Then its next miss is probably followed by an insert too.
+
   const void* next_hint_set = record;  // That insert's. At first any mapped address will do.
 };
 
