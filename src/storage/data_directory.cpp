@@ -7,8 +7,8 @@
 namespace bufmap::detail {
 namespace {
 
-constexpr std::size_t state_bytes(std::size_t entries) {
-  return sizeof(StateHeader) + entries * sizeof(StateEntry);
+constexpr std::size_t state_bytes(std::uint64_t order) {
+  return sizeof(StateHeader) + StateHeader::places(order) * sizeof(StateEntry);
 }
 
 // A file that is too short has an empty one.
@@ -35,15 +35,18 @@ Status prepare_state(const Directory& directory, Result<File>& state) {
   BUFMAP_TRY(unless_missing(state.status()));
   const StateHeader old = state ? BUFMAP_TRY(read_header(*state)) : StateHeader{};
   const std::uint64_t home = BUFMAP_TRY(directory.file().info()).st_ino;
-  const std::size_t room = directory.options().open_files != 0 ? StateEntry::kRoom : 0;
+  const bool lists = directory.options().open_files != 0;
+  const std::uint64_t least = lists ? StateHeader::kLeastOrder : 0;
+  const std::size_t reserved = state_bytes(lists ? StateHeader::kReservedOrder : 0);
   if (old.directory != home) {
     BUFMAP_TRY(directory.remove(Directory::kState));
     state = BUFMAP_TRY(directory.create_file(Directory::kState, O_RDWR));
     state->prefer_writes_in_place();  // So that a drop can still be recorded on a full Btrfs.
-  } else if (old.magic == StateHeader::kMagic && old.entries >= room &&
-             old.entries <= (room != 0 ? StateEntry::kMost : 0)) {
+  } else if (old.magic == StateHeader::kMagic && old.order >= least &&
+             old.order <= (lists ? StateHeader::kMostOrder : 0)) {
     // A power failure may have left the file shorter than its header says.
-    const std::uint64_t size = BUFMAP_TRY(state->size()), bytes = state_bytes(old.entries);
+    const std::uint64_t size = BUFMAP_TRY(state->size());
+    const std::size_t bytes = std::max(reserved, state_bytes(old.order));
     return size < bytes ? state->write_zeros(size, bytes - size) : Status::ok;
   }
   StateHeader header{};
@@ -53,28 +56,16 @@ Status prepare_state(const Directory& directory, Result<File>& state) {
                                                     : 0);
   header.magic = StateHeader::kMagic;
   header.directory = home;
-  header.entries = room;
-  BUFMAP_TRY(state->write_zeros(sizeof header, room * sizeof(StateEntry)));
+  header.order = least;
+  BUFMAP_TRY(state->write_zeros(sizeof header, reserved - sizeof header));
   BUFMAP_TRY(old.directory != home ? directory.file().sync() : Status::ok);
   return state->write(std::as_bytes(std::span(&header, 1)), 0);
 }
 
-// For the first to open the directory. No lease outlasts this, so their room may change, unless the
-// disk is full. After a power failure the header may not tell where the entries are.
-Status reset_list(const DataDirectory& directory) {
+// For the first to open the directory, which anything may have changed meanwhile.
+Status survey(const DataDirectory& directory) {
   StateLock state = BUFMAP_TRY(StateLock::take(directory));
   StateHeader& header = state.header;
-  if (const std::size_t room = 2 * directory.options().open_files;
-      room > header.entries &&
-      state.file.write_zeros(state_bytes(header.entries),
-                             (room - header.entries) * sizeof(StateEntry)) == Status::ok) {
-    header.entries = room;
-  }
-  header.lease_room = header.entries;
-  header.listed = header.leased = 0;
-  for (std::size_t index = 0; const StateEntry& entry : directory.places(header.entries)) {
-    header.count_in(index++, entry);
-  }
   header.forks = {4, {0, 1, 2, 3}};  // PostgreSQL's, even if they are copied in behind our back.
   const bool is_new = header.round == 0;
   header.round += is_new ? 1 : 0;
@@ -85,6 +76,7 @@ Status reset_list(const DataDirectory& directory) {
     }
     return Status::ok;
   }));
+  BUFMAP_TRY(state.commit());
   return reset_leases(state);
 }
 
@@ -117,7 +109,7 @@ Status DataDirectory::join() noexcept {
   if (std::cmp_less(info.st_size, state_bytes(0))) {
     return Status::in_use;
   }
-  const std::size_t bytes = state_bytes(lists ? StateEntry::kMost : 0);
+  const std::size_t bytes = state_bytes(lists ? StateHeader::kMostOrder : 0);
   void* const mapped = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, state->fd(), 0);
   if (mapped == MAP_FAILED) {
     return Status::out_of_memory;
@@ -129,7 +121,7 @@ Status DataDirectory::join() noexcept {
   if (header_->magic != StateHeader::kMagic) {
     return Status::in_use;
   }
-  BUFMAP_TRY(is_first && lists ? reset_list(*this) : Status::ok);
+  BUFMAP_TRY(is_first && lists ? survey(*this) : Status::ok);
   return mark_in_use(file());
 }
 
@@ -163,35 +155,30 @@ Status StateLock::commit() noexcept {
   return has_changed ? store(*this, stored, header) : Status::ok;
 }
 
-// The header counts an entry before it is stored, so that no death leaves one unseen.
-Status StateLock::put(const StateEntry& place, StateEntry entry) noexcept {
-  header.count_in(static_cast<std::size_t>(&place - entries().data()), entry);
+Status StateLock::free(const StateEntry* place) const noexcept {
+  return place != nullptr ? store(*this, place->kind, StateEntry::Kind::free) : Status::ok;
+}
+
+// New places are zeroed before the header counts them. So the file is never too short for a reader,
+// and nothing that a power failure has left there comes back.
+Status StateLock::list(StateEntry entry, std::size_t room) noexcept {
   entry.round = header.round;
   BUFMAP_TRY(commit());
-  return store(*this, place, entry);
-}
-
-Status StateLock::free(const StateEntry& place) const noexcept {
-  return store(*this, place.kind, StateEntry::Kind::free);
-}
-
-// The file grows before the header counts the new place, so that no death leaves it short.
-Status StateLock::list(const StateEntry& entry) noexcept {
-  using Kind = StateEntry::Kind;
-  for (const StateEntry& each : entries()) {
-    if (each.kind == entry.kind && each.detail == entry.detail &&
-        (entry.kind == Kind::name || each.id == entry.id)) {
-      return put(each, each);
-    }
+  if (const StateEntry* const listed = directory.find(entry)) {
+    return store(*this, listed->round, entry.round);
   }
-  const std::span open = directory.places(header.entries)
-                             .subspan(entry.kind == Kind::sync ? 0 : StateEntry::kSyncPlaces);
-  const auto* place = std::to_address(std::ranges::find(open, Kind::free, &StateEntry::kind));
-  if (place == std::to_address(open.end())) {
-    BUFMAP_TRY(header.entries < StateEntry::kMost ? store(*this, *place, {}) : Status::busy);
-    ++header.entries;
+  const auto is_free = [](const StateEntry& each) { return each.kind == StateEntry::Kind::free; };
+  const std::size_t place = entry.probe(directory.entries(), is_free);
+  if (place >= room) {
+    return Status::busy;
   }
-  return put(*place, entry);
+  if (const std::uint64_t order = std::bit_width(place + 1); order > header.order) {
+    const std::size_t end = state_bytes(header.order);
+    BUFMAP_TRY(file.write_zeros(end, state_bytes(order) - end));
+    header.order = order;
+    BUFMAP_TRY(commit());
+  }
+  return store(*this, directory.entries()[place], entry);
 }
 
 }  // namespace bufmap::detail

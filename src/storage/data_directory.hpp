@@ -7,6 +7,8 @@
 
 #include <bufmap/detail/memory/mapping.hpp>
 
+#include <bit>
+
 #include "storage/state_file.hpp"
 
 namespace bufmap::detail {
@@ -26,8 +28,14 @@ class DataDirectory : public Directory {
 
   // As they are now. A value that is changing may be torn. A reader sees an empty STATE.
   const StateHeader& header() const noexcept { return *header_; }
-  std::span<const StateEntry> places(std::size_t count) const noexcept {
-    return {reinterpret_cast<const StateEntry*>(header_ + 1), count};
+  std::span<const StateEntry> entries() const noexcept {
+    return {reinterpret_cast<const StateEntry*>(header_ + 1), StateHeader::places(header_->order)};
+  }
+  // The entry that matches `key`, or null.
+  const StateEntry* find(const StateEntry& key) const noexcept {
+    const std::span all = entries();
+    const std::size_t place = key.probe(all, [&](const auto& each) { return key.matches(each); });
+    return place < all.size() ? &all[place] : nullptr;
   }
   std::uint64_t round() const noexcept {
     return __atomic_load_n(&header_->round, __ATOMIC_ACQUIRE);
@@ -60,26 +68,29 @@ class StateLock {
   void unlock() noexcept { lock_ = {}; }
   // Writes the header if it has changed.
   Status commit() noexcept;
-
-  // For these two, `place` is in the mapping. put() stores the entry for this round, and commits.
-  Status put(const StateEntry& place, StateEntry entry) noexcept;
-  Status free(const StateEntry& place) const noexcept;
-
-  // All but the leases, and perhaps some of those. A reader has none.
-  std::span<const StateEntry> entries() const noexcept {
-    return directory.places(directory.is_read_only() ? 0 : header.listed);
+  Status begin_round() noexcept {
+    ++header.round;
+    return commit();
   }
-  // Lists the entry in place of any equal one. Fails with busy if there is no place for it.
-  Status list(const StateEntry& entry) noexcept;
-  // Frees each entry but a lease for which `bool is_done(const StateEntry&)`, and commits.
+
+  // Commits, and lists the entry for this round. One that matches only takes the round. Fails with
+  // busy if it finds no place among the first `room`.
+  Status list(StateEntry entry,
+              std::size_t room = StateHeader::places(StateHeader::kMostOrder)) noexcept;
+  Status free(const StateEntry* place) const noexcept;  // It is in the mapping, or null.
+  // Frees each entry for which `bool is_done(const StateEntry&)`, shrinks the table, and commits.
   template <class Done>
   Status strike_out(Done is_done) noexcept {
-    for (const StateEntry& entry : entries()) {
-      BUFMAP_TRY(entry.is_listed() && is_done(entry) ? free(entry) : Status::ok);
+    std::size_t end = StateHeader::places(StateHeader::kLeastOrder), count = 0;
+    for (const StateEntry& entry : directory.entries()) {
+      ++count;
+      if (entry.kind != StateEntry::Kind::free && is_done(entry)) {
+        BUFMAP_TRY(free(&entry));
+      } else if (entry.kind != StateEntry::Kind::free) {
+        end = std::max(end, count);
+      }
     }
-    while (header.listed != 0 && !entries().back().is_listed()) {
-      --header.listed;
-    }
+    header.order = std::bit_width(end);
     return commit();
   }
 

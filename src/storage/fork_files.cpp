@@ -23,16 +23,15 @@ FileId next_segment(FileId id) {
 Status revoke_range(const DataDirectory& directory, const Range& range, std::uint64_t segment,
                     bool begins_round) {
   StateLock state = BUFMAP_TRY(StateLock::take(directory));
-  return revoke_leases(state, begins_round, [&](const StateEntry& each) {
+  BUFMAP_TRY(begins_round ? state.begin_round() : Status::ok);
+  return revoke_leases(state, [&](const StateEntry& each) {
     return touches(&range, each.id) && each.id.block >= segment;
   });
 }
 
 // A cut frees the space that was reserved, and in a new round everybody forgets that.
 Status forget_reserved_space(const DataDirectory& directory) {
-  StateLock state = BUFMAP_TRY(StateLock::take(directory));
-  ++state.header.round;
-  return state.commit();
+  return BUFMAP_TRY(StateLock::take(directory)).begin_round();
 }
 
 // Under STATE's lock, so that no sync or lease falls between the listing and the removal. A full
@@ -45,18 +44,21 @@ Status remove_file(ForkFiles& files, const FileId& id) {
     return Status::ok;
   }
   StateLock state = BUFMAP_TRY(StateLock::take(directory));
-  static_cast<void>(
-      revoke_leases(state, /*at_once=*/false, [&](const auto& each) { return each.id == id; }));
+  if (const StateEntry* lease = directory.find({0, 0, id, StateEntry::Kind::lease})) {
+    static_cast<void>(state.begin_round() == Status::ok && state.free(lease) == Status::ok);
+  }
   const Status listed = list_name(state, id, name.text);
   BUFMAP_TRY(directory.remove(name.text));
-  state.unlock();
   if (use) {
     (*use)->discard();
-    // Other processes' descriptors would keep the space. A file with another name is a backup's.
+    // A file with another name is a backup's, and may come back to a writer that has listed it.
     if (const Result<FileInfo> info = (*use)->file.info(); info && info->st_nlink == 0) {
-      static_cast<void>((*use)->file.truncate(0));
+      static_cast<void>(state.free(directory.find({0, 0, id, StateEntry::Kind::contents})));
+      state.unlock();
+      static_cast<void>((*use)->file.truncate(0));  // Others' descriptors would keep the space.
     }
   }
+  state.unlock();
   return listed == Status::ok ? listed : directory.sync_name(name.text);
 }
 

@@ -13,9 +13,7 @@
 #pragma once
 
 #include <bufmap/detail/os/atomic.hpp>
-#include <bufmap/detail/table/hash.hpp>
 
-#include <bit>
 #include <optional>
 
 #include "memory/cache_identity.hpp"
@@ -23,43 +21,29 @@
 
 namespace bufmap::detail {
 
-// The first of the places where a lease on the file may be, for which `wanted`; or else null.
-template <class Wanted>
-const StateEntry* find_lease_place(const DataDirectory& directory, const FileId& id,
-                                   Wanted wanted) noexcept {
-  constexpr std::size_t kWays = 16, kFirst = StateEntry::kSyncPlaces;
-  const std::size_t room = directory.header().lease_room;
-  if (room < StateEntry::kRoom) {
-    return nullptr;
-  }
-  const std::span ways =
-      directory.places(room).subspan(kFirst + hash(id) % (room - kFirst - kWays), kWays);
-  const auto place = std::ranges::find_if(ways, wanted);
-  return place != ways.end() ? &*place : nullptr;
-}
-
 // It needs no lock. A place that is being reused may be read torn, but not twice in the same way.
 inline std::optional<StateEntry> lease_on(const DataDirectory& directory,
                                           const FileId& id) noexcept {
+  const StateEntry key{0, 0, id, StateEntry::Kind::lease};
   StateEntry lease{};
   const auto read_twice = [&](const StateEntry& place) {
-    if (!place.is_lease_on(id)) {
+    if (!key.matches(place)) {
       return false;
     }
     lease = place;
     fence(acquire);
-    return place.is_lease_on(id) && place.detail == lease.detail;
+    return key.matches(place) && place.detail == lease.detail;
   };
-  return find_lease_place(directory, id, read_twice) ? std::optional(lease) : std::nullopt;
+  const std::span all = directory.entries();
+  return key.probe(all, read_twice) < all.size() ? std::optional(lease) : std::nullopt;
 }
 
-// Grants or renews one for this round. Any lease on the name must be for that `identity`.
+// Grants or renews one for this round. Any lease on the name must be for that `identity`. Their
+// room is bounded, since a flush checks each of them under the lock.
 inline bool try_lease(StateLock& state, const FileId& id, std::uint64_t identity) noexcept {
-  const bool renews = lease_on(state.directory, id).has_value();
-  const StateEntry* const place = find_lease_place(state.directory, id, [&](const auto& each) {
-    return renews ? each.is_lease_on(id) : each.kind == StateEntry::Kind::free;
-  });
-  return place && state.put(*place, {0, identity, id, StateEntry::Kind::lease}) == Status::ok;
+  const std::size_t room = std::max(StateHeader::places(StateHeader::kReservedOrder),
+                                    2 * state.directory.options().open_files);
+  return state.list({0, identity, id, StateEntry::Kind::lease}, room) == Status::ok;
 }
 
 // Fails with stale if a lease on the name is for a file that has lost it. Without the lock, a drop
@@ -76,56 +60,41 @@ inline Status check_lease(const DataDirectory& directory, const FileId& id) noex
   return state ? check() : status;
 }
 
-// Ends each lease for which `bool is_over(const StateEntry&)`. A round begins before the first
-// ends, or `at_once`. So a full disk is no error if there is nothing to do.
+// Ends each lease for which `bool is_over(const StateEntry&)`, once a new round has begun. If there
+// is none it writes nothing, so a full disk is no error.
 template <class Over>
-Status revoke_leases(StateLock& state, bool at_once, Over is_over) noexcept {
-  StateHeader& header = state.header;
-  const auto begin_round = [&, next = header.round + 1] {
-    header.round = next;
-    return state.commit();
-  };
-  BUFMAP_TRY(at_once ? begin_round() : Status::ok);
-  const std::span room = state.directory.places(header.lease_room);
-  std::uint64_t kept = 0;
-  for (std::uint64_t left = header.leased; left != 0; left &= left - 1) {
-    const std::size_t part = header.lease_part();
-    const std::size_t first = static_cast<std::size_t>(std::countr_zero(left)) * part;
-    for (std::size_t i = first; i < std::min(first + part, room.size()); ++i) {
-      if (room[i].kind == StateEntry::Kind::lease && is_over(room[i])) {
-        BUFMAP_TRY(begin_round());
-        BUFMAP_TRY(state.free(room[i]));
-      } else if (room[i].kind == StateEntry::Kind::lease) {
-        kept |= left & -left;
-      }
-    }
+Status revoke_leases(StateLock& state, Over is_over) noexcept {
+  const auto is_revoked = [&](const StateEntry& each) { return each.is_lease() && is_over(each); };
+  if (std::ranges::none_of(state.directory.entries(), is_revoked)) {
+    return Status::ok;
   }
-  header.leased = kept;
-  static_cast<void>(state.commit());  // A bit too many only lengthens the next walk.
-  return Status::ok;
+  BUFMAP_TRY(state.begin_round());
+  return state.strike_out(is_revoked);
 }
 
-// Begins a round, and revokes those whose files still have their names. Fails with stale if another
-// is left.
+// Begins a round, and ends those whose files still have their names. Fails with stale if another is
+// left.
 inline Status end_leases(StateLock& state) noexcept {
   Status kept = Status::ok;
-  BUFMAP_TRY(revoke_leases(state, /*at_once=*/true, [&](const StateEntry& lease) {
+  const auto has_name = [&](const StateEntry& lease) {
     const Result<std::uint64_t> named = state.directory.identify(lease.id);
     kept = !named ? named.status() : *named != lease.detail ? Status::stale : kept;
     return named && *named == lease.detail;
-  }));
+  };
+  BUFMAP_TRY(state.begin_round());
+  BUFMAP_TRY(state.strike_out([&](const auto& each) { return each.is_lease() && has_name(each); }));
   return kept;
 }
 
 // For when no cache has clients. It ends them all, and where end_leases() fails, every cache
-// becomes stale. It commits.
+// becomes stale.
 inline Status reset_leases(StateLock& state) noexcept {
-  const Status status = state.header.leased != 0 ? end_leases(state) : state.commit();
-  if (status != Status::stale) {
+  const bool has_any = std::ranges::any_of(state.directory.entries(), &StateEntry::is_lease);
+  if (const Status status = has_any ? end_leases(state) : Status::ok; status != Status::stale) {
     return status;
   }
   state.header.token = state.header.token != 0 ? draw_random() : 0;
-  return revoke_leases(state, /*at_once=*/true, [](const StateEntry&) { return true; });
+  return revoke_leases(state, [](const StateEntry&) { return true; });
 }
 
 }  // namespace bufmap::detail

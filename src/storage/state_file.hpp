@@ -1,8 +1,9 @@
 // The bytes of the file STATE, through which the processes of a data directory agree: a header,
-// and then a list. Only the token ever has to be durable.
+// and then a table. Only the token ever has to be durable.
 #pragma once
 
 #include <bufmap/detail/os/stamp.hpp>
+#include <bufmap/detail/table/hash.hpp>
 
 #include <algorithm>
 
@@ -23,19 +24,32 @@ struct ForkSet {
   std::int32_t forks[65];
 };
 
-// An entry never moves, and its kind is written last, so the list can be read without a lock.
+// An entry never moves, and its kind is written last, so the table can be read without a lock.
 struct StateEntry {
   enum class Kind : std::uint32_t { free, contents, name, lease, sync };
 
-  static constexpr std::size_t kRoom = 800;  // The list has at least that many places.
-  static constexpr std::size_t kMost = 1 << 18;
   static constexpr std::size_t kSyncPlaces = 4;  // Kept for syncs, which a full disk must not stop.
 
-  bool is_listed() const noexcept { return kind != Kind::free && kind != Kind::lease; }
-  bool is_contents_of(const FileId& of) const noexcept {
-    return kind == Kind::contents && id == of;
+  bool is_lease() const noexcept { return kind == Kind::lease; }
+  bool is_of_file() const noexcept { return kind == Kind::contents || is_lease(); }
+  bool matches(const StateEntry& other) const noexcept {
+    return kind == other.kind && (is_of_file() ? id == other.id : detail == other.detail);
   }
-  bool is_lease_on(const FileId& on) const noexcept { return kind == Kind::lease && id == on; }
+
+  // The first of its places that is `wanted` or lies past the table. It hashes to one in each
+  // stretch, and each stretch is an eighth of all before it. So entries crowd at the table's front,
+  // a walk follows their number, and a search follows its logarithm.
+  template <class Wanted>
+  std::size_t probe(std::span<const StateEntry> table, Wanted wanted) const noexcept {
+    std::uint64_t key = is_of_file() ? hash(id) : detail;
+    for (std::size_t start = kind == Kind::sync ? 0 : kSyncPlaces;; start += start / 8 + 1) {
+      key *= 0x9E3779B97F4A7C15;
+      const std::size_t place = start + ((key >> 32) * (start / 8 + 1) >> 32);
+      if (place >= table.size() || wanted(table[place])) {
+        return place;
+      }
+    }
+  }
 
   std::uint64_t round;
   // For a name, a hash of its directory's. For a lease, the file's identity. For a sync, its
@@ -50,12 +64,10 @@ static_assert(sizeof(StateEntry) == 40);
 struct StateHeader {
   static constexpr std::uint64_t kMagic = detail::magic("bufmapD2");
   static constexpr std::uint64_t kVersion1 = detail::magic("bufmapD1");
+  // A new file has space for a table of kReservedOrder, which a full disk then cannot refuse.
+  static constexpr std::uint64_t kLeastOrder = 4, kReservedOrder = 10, kMostOrder = 18;
 
-  std::size_t lease_part() const noexcept { return lease_room / 64 + 1; }
-  void count_in(std::size_t place, const StateEntry& entry) noexcept {
-    leased |= entry.kind == StateEntry::Kind::lease ? std::uint64_t{1} << place / lease_part() : 0;
-    listed = std::max<std::uint64_t>(listed, entry.is_listed() ? place + 1 : 0);
-  }
+  static constexpr std::size_t places(std::uint64_t order) { return (std::size_t{1} << order) - 1; }
   void count_failure(int cause) noexcept {
     ++failures;
     last_errno = cause;
@@ -77,12 +89,9 @@ struct StateHeader {
   std::int32_t last_errno;
   std::uint32_t has_failed;  // A sync has, since the files were last repaired.
 
-  // Leases are hashed over the first `lease_room` places, and all else lies in the first `listed`.
-  // Each 64th of that room has a bit in `leased` while it may hold one. So a walk of either kind
-  // follows their number, and not that of the places.
-  std::uint64_t entries, lease_room, listed, leased;
+  std::uint64_t order;  // Of the table's size. Only one byte changes, so no reader sees it torn.
   ForkSet forks;
 };
-static_assert(sizeof(StateHeader) == 688 && offsetof(StateHeader, token) == 288);
+static_assert(sizeof(StateHeader) == 664 && offsetof(StateHeader, token) == 288);
 
 }  // namespace bufmap::detail

@@ -47,12 +47,15 @@ inline bool is_sync(const StateLock& state, const StateEntry& entry, bool lives)
   return (!marked.ok() || *marked) == lives;
 }
 
-// Counts each dead sync as failed, and then strikes it out, so that a second death cannot hide it.
+// Counts the dead syncs as failed before it strikes them out, so that a second death hides none.
 inline Status fail_dead_syncs(StateLock& state) noexcept {
-  return state.strike_out([&](const StateEntry& each) {
-    return is_sync(state, each, /*lives=*/false) &&
-           (state.header.count_failure(EOWNERDEAD), state.commit() == Status::ok);
-  });
+  const auto is_dead = [&](const auto& each) { return is_sync(state, each, /*lives=*/false); };
+  if (std::ranges::none_of(state.directory.entries(), is_dead)) {
+    return Status::ok;
+  }
+  state.header.count_failure(EOWNERDEAD);
+  BUFMAP_TRY(state.commit());
+  return state.strike_out(is_dead);
 }
 
 // One listing and striking out, by rule 1.
@@ -70,7 +73,6 @@ class Sync {
       sync.oldest_live_ = std::min(sync.oldest(/*lives=*/true), sync.number_);
       BUFMAP_TRY(end_leases(state));
     }
-    BUFMAP_TRY(state.commit());
     BUFMAP_TRY(mark_in_use(state.file, sync.number_));
     BUFMAP_TRY(state.list({0, sync.number_, {}, Kind::sync}));
     state.unlock();
@@ -78,7 +80,7 @@ class Sync {
   }
 
   // They include all that were listed at the beginning, and that no other sync has struck out.
-  std::span<const StateEntry> entries() const noexcept { return state_.entries(); }
+  std::span<const StateEntry> entries() const noexcept { return state_.directory.entries(); }
   bool needs_all_files() const noexcept { return began_.all_files != 0; }
   Status sync_all() noexcept {
     unwitnessed_ = UINT64_MAX - 1;
@@ -124,7 +126,7 @@ class Sync {
     if (finish() == Status::ok && synced != nullptr &&
         std::ranges::none_of(entries(), is_unwitnessed)) {
       static_cast<void>(state_.strike_out([&](const StateEntry& each) {
-        return each.is_contents_of(*synced) && each.round <= began_.round;
+        return each.kind == Kind::contents && each.id == *synced && each.round <= began_.round;
       }));
     }
     state_.unlock();
@@ -204,9 +206,10 @@ class Sync {
   // A flush of all files also ends the doubts that are older than it.
   Status strike_out_synced(const Range* range) noexcept {
     BUFMAP_TRY(state_.strike_out([&](const StateEntry& each) {
+      const bool is_covered =
+          each.kind == Kind::name || (each.kind == Kind::contents && touches(range, each.id));
       return each.kind == Kind::sync ? range == nullptr && each.detail < oldest_live_
-                                     : each.round <= began_.round &&
-                                           (each.kind == Kind::name || touches(range, each.id));
+                                     : is_covered && each.round <= began_.round;
     }));
     if (StateHeader& header = state_.header; range == nullptr) {
       header.durable = std::max(header.durable, began_.round);
@@ -224,7 +227,7 @@ class Sync {
   bool has_lost_writes_ = false;
 };
 
-// If the list is full, the next flush syncs every file.
+// If the table is full, the next flush syncs every file.
 inline Status list_change(StateLock& state, const StateEntry& entry) noexcept {
   Binding::renew_for_caller(state);
   state.header.changed = state.header.round;
@@ -267,8 +270,7 @@ inline Status list_name(StateLock& state, const FileId& id, const char* name) no
 inline void sync_to_close(const DataDirectory& directory, DataFile& data) noexcept {
   if (Result<Sync> sync = Sync::begin(directory, Sync::Purpose::close)) {
     const Result<std::uint64_t> named = directory.identify(data.id);
-    const bool is_listed = std::ranges::any_of(
-        sync->entries(), [&](const StateEntry& each) { return each.is_contents_of(data.id); });
+    const bool is_listed = directory.find({0, 0, data.id, StateEntry::Kind::contents}) != nullptr;
     const bool is_synced =
         (!named || *named == data.identity) && sync->sync(data, !is_listed) == Status::ok;
     sync->end(is_synced && is_listed && named ? &data.id : nullptr);

@@ -19,10 +19,26 @@ class Leases : public StorageTest {
       ASSERT_EQ(reader.get(page_at(1)), "o");
     }
   }
+  // Adds the relations from 2 on, and uses each often enough for a lease.
+  void use_many(const Letters& user, const std::string& where, std::uint32_t count) const {
+    for (std::uint32_t relation = 2; relation < 2 + count; ++relation) {
+      std::filesystem::create_hard_link(path + "/1_2_1_0",
+                                        where + "/1_2_" + std::to_string(relation) + "_0");
+      for (int i = 0; i < 5; ++i) {
+        ASSERT_EQ(user.get(page_at(relation)), "o");
+      }
+    }
+  }
+  static std::ptrdiff_t leases_of(const Letters& user) {
+    return std::ranges::count_if(user->directory().entries(), &detail::StateEntry::is_lease);
+  }
   void replace() const {
     std::ofstream(home / "backup") << std::string(kLetterPage, 'r');
     std::filesystem::rename(home / "backup", path + "/1_2_1_0");
   }
+
+  static constexpr std::uint32_t kRoom =
+      detail::StateHeader::places(detail::StateHeader::kReservedOrder);
 
   const Letters files{path};
   const std::string stale = message(Status::stale);
@@ -114,6 +130,7 @@ TEST_F(Leases, ADropThatStateHasNoRoomForStillEndsThem) {
   read_often(files);
   static std::string file;
   file = path + "/1_2_1_0";
+  std::filesystem::create_hard_link(file, home / "backup");  // So the drop does not empty it.
   detail::file_calls.pwrite = [](int fd, const void* data, std::size_t size, off_t at) {
     return std::filesystem::exists(file) ? (errno = ENOSPC, -1) : pwrite(fd, data, size, at);
   };
@@ -191,60 +208,45 @@ TEST_F(Leases, AReaderDoesNotWaitForOne) {
 }
 
 TEST_F(Leases, TheirRoomFollowsTheOpenFiles) {
-  constexpr std::uint32_t kFiles = 2 * detail::StateEntry::kRoom;
+  constexpr std::uint32_t kFiles = 2 * kRoom;
   const Letters many(home / "many", {.open_files = kFiles});
-  for (std::uint32_t relation = 0; relation < kFiles; ++relation) {
-    std::filesystem::create_hard_link(path + "/1_2_1_0",
-                                      home / ("many/1_2_" + std::to_string(relation) + "_0"));
-    for (int i = 0; i < 5; ++i) {
-      ASSERT_EQ(many.get(page_at(relation)), "o");
-    }
+  use_many(many, home / "many", kFiles);
+  for (std::uint32_t relation = 2; relation < 2 + kFiles; ++relation) {
+    ASSERT_TRUE(lease_on(many->directory(), page_at(relation)));
   }
-  const auto count = [&] {
-    std::uint32_t leases = 0;
-    for (std::uint32_t relation = 0; relation < kFiles; ++relation) {
-      leases += lease_on(many->directory(), page_at(relation)) ? 1U : 0U;
-    }
-    return leases;
-  };
-  EXPECT_GT(count(), kFiles * 98 / 100);
   ASSERT_EQ(many->sync(), Status::ok);
-  EXPECT_EQ(count(), 0U);
+  EXPECT_EQ(leases_of(many), 0);
 }
 
 TEST_F(Leases, AFlushWalksOnlyThePlacesInUse) {
-  const detail::StateHeader& header = files->directory().header();
+  const auto places = [&] { return files->directory().entries().size(); };
   read_often(files);
-  ASSERT_EQ(files.put(page_at(1), 'n'), Status::ok);
-  EXPECT_EQ(std::popcount(header.leased), 1);
-  EXPECT_LT(header.listed, 8U);
+  ASSERT_EQ(files.put(page_at(1), 'o'), Status::ok);
+  EXPECT_LT(places(), 16U);
+  use_many(files, path, 250);
+  EXPECT_EQ(leases_of(files), 251);
+  EXPECT_LT(places(), 512U);
   ASSERT_EQ(files->sync(), Status::ok);
-  EXPECT_EQ(header.leased + header.listed, 0U);
+  EXPECT_EQ(leases_of(files), 0);
+  EXPECT_LT(places(), 16U);
 }
 
 // A power failure may keep an entry's sector, and lose the header's.
-TEST_F(Leases, TheFirstOpenerFindsOneThatTheHeaderOmits) {
-  const std::string other = home / "other";
-  {
-    const Letters first(other);
-    ASSERT_EQ(first.put(page_at(1), 'o'), Status::ok);
-    read_often(first);
-    detail::StateLock state = *detail::StateLock::take(first->directory());
-    state.header.leased = 0;
-    ASSERT_EQ(state.commit(), Status::ok);
+TEST_F(Leases, OneThatTheHeaderOmitsNeverComesBack) {
+  use_many(files, path, 100);
+  detail::StateLock state = *detail::StateLock::take(files->directory());
+  const std::size_t places = files->directory().entries().size();
+  state.header.order = detail::StateHeader::kLeastOrder;
+  ASSERT_EQ(state.commit(), Status::ok);
+  const std::ptrdiff_t kept = leases_of(files);
+  for (std::uint64_t name = 1; files->directory().entries().size() < places; ++name) {
+    ASSERT_EQ(state.list({0, name, {}, detail::StateEntry::Kind::name}), Status::ok);
   }
-  EXPECT_FALSE(lease_on(Letters(other)->directory(), page_at(1)));
+  EXPECT_EQ(leases_of(files), kept);
 }
 
 TEST_F(Leases, FilesPastTheRoomForThemAreCheckedAtEachUse) {
-  const Letters many(path, {.open_files = 1});
-  for (std::uint32_t relation = 2; relation < detail::StateEntry::kRoom + 2; ++relation) {
-    std::filesystem::create_hard_link(path + "/1_2_1_0",
-                                      path + "/1_2_" + std::to_string(relation) + "_0");
-    for (int i = 0; i < 5; ++i) {
-      ASSERT_EQ(many.get(page_at(relation)), "o");
-    }
-  }
+  use_many(Letters(path, {.open_files = 1}), path, 2 * kRoom);
   read_often(files);
   replace();
   EXPECT_EQ(files.get(page_at(1)), "r");

@@ -331,10 +331,10 @@ TEST_F(Syncs, TheFirstCoversAllOfADirectoryWithNoSoundState) {
 
 TEST_F(Syncs, AStateWhoseListIsOfNoSoundLengthIsMadeAnew) {
   fill(Letters(path), 1);
-  for (const std::uint64_t entries : {std::uint64_t{0}, ~std::uint64_t{0}}) {
+  for (const std::uint64_t order : {std::uint64_t{0}, ~std::uint64_t{0}}) {
     const detail::File state = *detail::File::open((path + "/STATE").c_str(), O_RDWR);
     ASSERT_EQ(
-        state.write(std::as_bytes(std::span(&entries, 1)), offsetof(detail::StateHeader, entries)),
+        state.write(std::as_bytes(std::span(&order, 1)), offsetof(detail::StateHeader, order)),
         Status::ok);
     EXPECT_EQ(sync(Letters(path)), (Synced{"1_2_0_0", "data"}));
   }
@@ -343,10 +343,33 @@ TEST_F(Syncs, AStateWhoseListIsOfNoSoundLengthIsMadeAnew) {
 TEST_F(Syncs, AStateThatIsShorterThanItsHeaderSaysIsFilledOut) {
   fill(Letters(path), 1);
   sync(Letters(path));
+  const std::uintmax_t whole = std::filesystem::file_size(path + "/STATE");
   std::filesystem::resize_file(path + "/STATE", sizeof(detail::StateHeader));
   const Letters files(path);
+  EXPECT_EQ(std::filesystem::file_size(path + "/STATE"), whole);
   fill(files, 1);
   EXPECT_EQ(sync(files), Synced{"1_2_0_0"});
+}
+
+TEST_F(Syncs, FilesThatComeAndGoBetweenTwoLeaveNoEntries) {
+  const Letters files(path);
+  for (std::uint32_t relation = 0; relation < 100; ++relation) {
+    ASSERT_EQ(files.put(page_at(relation), 'a'), Status::ok);
+    ASSERT_EQ(files->drop(Range::relation(page_at(relation))), Status::ok);
+  }
+  EXPECT_LT(files->directory().entries().size(), 16U);
+  fill(files, 1);
+  EXPECT_EQ(sync(files), (Synced{"1_2_0_0", "data"}));
+}
+
+TEST_F(Syncs, CoverADroppedFileThatComesBackByAnotherName) {
+  const Letters files(path);
+  fill(files, 1);
+  std::filesystem::create_hard_link(path + "/1_2_0_0", home / "backup");
+  ASSERT_EQ(Letters(path)->drop(Range::fork(page_at(0))), Status::ok);
+  std::filesystem::rename(home / "backup", path + "/1_2_0_0");
+  fill(files, 1);
+  EXPECT_EQ(sync(Letters(path)), (Synced{"1_2_0_0", "data"}));
 }
 
 TEST_F(Syncs, EachFileIsSyncedOnceHoweverManyAreWritten) {
@@ -354,7 +377,7 @@ TEST_F(Syncs, EachFileIsSyncedOnceHoweverManyAreWritten) {
        {3U, 4000U}) {  // The cache overflows, or else the room in STATE.
     const Letters files(home / std::to_string(open_files), {.open_files = open_files});
     const std::ptrdiff_t before = open_descriptors();
-    const std::uint32_t relations = open_files == 3 ? 20 : 900;
+    const std::uint32_t relations = open_files == 3 ? 20 : 1100;
     synced.clear();
     fill(files, relations);
     EXPECT_LE(open_descriptors() - before, open_files);
