@@ -123,7 +123,9 @@ class Runner:
             started = re.findall(r"^\[ RUN +\] (\S+)", output, re.MULTILINE)
             if not started or (status == 0 and "[       OK ]" not in output):
                 raise BuildError(f"{self.target} ran no test that matches {test}:\n{output}")
-            test = started[-1]
+            # After a failure, GoogleTest starts each of the remaining tests only to skip it.
+            skipped = re.findall(r"^\[  SKIPPED \] (\S+) \(", output, re.MULTILINE)
+            test = next((name for name in reversed(started) if name not in skipped), test)
         return Outcome(None if status == 0 else test, output, time.monotonic() - start,
                        status is None)
 
