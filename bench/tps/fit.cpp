@@ -12,8 +12,7 @@ namespace {
 
 constexpr std::uint32_t kQuickScale = 16;
 
-// The seconds that set-up takes on a Skylake Xeon at 2.0 GHz, where one thread does
-// it.
+// The seconds that set-up takes in one thread of a Skylake Xeon at 2.0 GHz.
 constexpr double kPerNewPage = 4e-6;
 constexpr double kPerSelect = 4e-6;
 constexpr double kPerUpdate = 12e-6;
