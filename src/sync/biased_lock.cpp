@@ -2,6 +2,8 @@
 #include <bufmap/detail/sync/biased_lock.hpp>
 
 #include <algorithm>
+#include <optional>
+#include <span>
 
 #include "os/wait.hpp"
 
@@ -11,6 +13,9 @@ namespace {
 // What turning the bias off and on again costs beside the lines, in reads of the compact lock.
 constexpr std::uint32_t kFixedDebt = 16;
 
+// If more writes come while a debt is repaid, the bias would not last until it was worth its cost.
+constexpr std::uint32_t kMostWrites = 8;
+
 // The most that a writer is delayed by a missed flag (invariant 4), or a dead reader's wake-up.
 constexpr std::chrono::milliseconds kLongestSleep{10};
 
@@ -18,28 +23,58 @@ bool is_marked(const ReaderLine& line) {
   return line.mark.load(seq_cst) != 0;  // Pairs with the release in unmark().
 }
 
-// False during a visit. It pairs with the release in end_visit().
-bool try_probe(ReaderLine& line) {
-  std::uint32_t seen = ReaderLine::kIdle;
-  return line.visit.compare_exchange(seen, ReaderLine::kProbed, acquire, acquire) ||
-         seen == ReaderLine::kProbed;
+// Skips the first lines, as far as it quickly finds none marked.
+ReaderLine* skip_unmarked(ReaderLine* line, const ReaderLine* end) {
+  constexpr int kAtATime = 8;
+  for (; end - line >= kAtATime; line += kAtATime) {
+    std::uint32_t marks = 0;
+#pragma GCC unroll 8
+    for (int i = 0; i < kAtATime; ++i) {
+      marks |= line[i].mark.load(seq_cst);  // As in is_marked().
+    }
+    if (marks != 0) {
+      break;
+    }
+  }
+  return line;
 }
 
-bool has_probe(const ReaderLine& line) { return line.visit.load(relaxed) == ReaderLine::kProbed; }
+// The sum of the lines' counts, or nothing during a visit.
+std::optional<std::uint32_t> count_visits(std::span<const ReaderLine> lines) {
+  std::uint32_t sum = 0;
+  for (const ReaderLine& line : lines) {
+    const auto count = static_cast<std::uint32_t>(line.visits.load(acquire));
+    if (count % 2 != 0) {
+      return std::nullopt;
+    }
+    sum += count;
+  }
+  return sum;
+}
 
 }  // namespace
 
-// The caller has marked its line in vain, or has failed try_visit().
+// Clients with equal phases would restore the bias late, and then all in a row.
+void BiasedLock::cover(std::uint32_t index) noexcept {
+  // Invariant 3 holds for the count as it does for a mark.
+  for (std::uint32_t seen = covered_.load(seq_cst);
+       seen <= index && !covered_.compare_exchange(seen, index + 1, seq_cst, seq_cst);) {
+  }
+  advance(lines()[index], std::uint64_t{(index + 1) * 0x9E37'79B9} << 32);
+}
+
+// The caller has marked its line in vain, or has begun a visit and must back out of the count.
 void BiasedLock::lock_counted(ReaderLine& line) noexcept {
   const bool is_marked = line.mark.load(relaxed) != 0;
   if (is_marked) {
     unmark(line);
+    begin_visit(line);
   }
-  if (!is_marked || !try_visit(line)) {
+  if (!is_marked || !lock_.add_reader()) {
     lock_.unlock_shared();
     wait_as_reader(line, kNever);
   }
-  repay();
+  repay(line);
 }
 
 bool BiasedLock::try_counted(ReaderLine& line, Instant deadline) noexcept {
@@ -49,15 +84,30 @@ bool BiasedLock::try_counted(ReaderLine& line, Instant deadline) noexcept {
   begin_visit(line);
   const bool has_entered = lock_.lock_shared(kAtOnce) || wait_as_reader(line, deadline);
   if (has_entered) {
-    repay();
+    repay(line);
   }
   return has_entered;
 }
 
-void BiasedLock::restore_bias() noexcept {
-  if (!is_on(bias_.load(relaxed))) {
-    bias_.store(covered() > 2 ? kOn : kLight, release);
+void BiasedLock::repay(ReaderLine& line) noexcept {
+  if (advance(line, share_of(bias_.load(relaxed)))) {
+    restore_bias();
   }
+}
+
+void BiasedLock::restore_bias() noexcept {
+  if (is_on(bias_.load(relaxed))) {
+    return;
+  }
+  if (covered() <= 2) {
+    return bias_.store(kLight, release);
+  }
+  const auto writes =
+      static_cast<std::uint32_t>(lock_.state_.load(relaxed) / CompactLock::kDeparture);
+  if (writes - writes_.load(relaxed) <= kMostWrites) {
+    bias_.store(kOn, release);
+  }
+  writes_.store(writes, relaxed);
 }
 
 void BiasedLock::wake_writer(ReaderLine& line) noexcept {
@@ -121,12 +171,13 @@ bool BiasedLock::is_recounting() const noexcept {
 // Invariant 6. The caller has barred the readers, so nobody else recounts.
 void BiasedLock::recount() noexcept {
   std::uint32_t cut = cut_visits_.load(acquire);  // Pairs with the release in recover().
-  if (cut == 0 || !std::all_of(lines(), lines() + covered(), try_probe)) {
+  const auto before = cut != 0 ? count_visits({lines(), covered()}) : std::nullopt;
+  if (!before) {
     return;
   }
-  // Pairs with the releases in begin_visit() and try_visit().
+  // Pairs with the releases in begin_visit() and lock_shared().
   const CompactLock::Word dead = lock_.state_.load(acquire) & CompactLock::kReaders;
-  if (std::all_of(lines(), lines() + covered(), has_probe)) {
+  if (count_visits({lines(), covered()}) == before) {
     lock_.state_.fetch_sub(dead, relaxed);
     cut_visits_.compare_exchange(cut, 0, relaxed, relaxed);
   }
@@ -134,7 +185,7 @@ void BiasedLock::recount() noexcept {
 
 std::size_t BiasedLock::recover(std::uint32_t count) noexcept {
   return clients(count).recover([&](std::uint32_t dead) {
-    if (lines()[dead].visit.load(relaxed) == ReaderLine::kVisiting) {
+    if (lines()[dead].visits.load(relaxed) % 2 != 0) {
       cut_visits_.fetch_add(1, release);
       end_visit(lines()[dead]);
     }
@@ -181,18 +232,17 @@ bool BiasedLock::revoke(Instant deadline) noexcept {
 }
 
 [[gnu::noinline]] bool BiasedLock::revoke_slowly(Instant deadline) noexcept {
-  bias_.store(kRevoking, seq_cst);
-  const std::uint32_t count = covered();  // A client may have come until that store.
-  debt_.store(count > 2 ? kFixedDebt + count : 0, relaxed);
-  ReaderLine* const end = lines() + count;
-#pragma GCC unroll 4
-  for (ReaderLine* line = lines(); line != end; ++line) {
+  const std::uint32_t count = covered();
+  const std::uint32_t share = count > 2 ? ~(~0U / (kFixedDebt + count)) & -kShareUnit : 0;
+  bias_.store(share | kRevoking, seq_cst);
+  const ReaderLine* const end = lines() + covered();  // A client may have come until that store.
+  for (ReaderLine* line = lines(); (line = skip_unmarked(line, end)) != end; ++line) {
     if (is_marked(*line) && (deadline == kAtOnce || !wait_for_mark(*line, deadline))) [[unlikely]] {
       lock_.unlock();
       return false;
     }
   }
-  bias_.store(kOff, relaxed);
+  bias_.store(share | kOff, relaxed);
   return true;
 }
 

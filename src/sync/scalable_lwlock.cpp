@@ -80,7 +80,7 @@ Result<ScalableLWLock::Client> ScalableLWLock::attach() const noexcept {
   if (!slot) {
     return slot.status();
   }
-  lock_->cover(slot->index() + 1);
+  lock_->cover(slot->index());
   const bool is_watched = detail::kTrackHolds || detail::tsan::running();
   const Client::State state{
       lock_, &lock_->lines()[slot->index()],

@@ -99,6 +99,43 @@ TEST(ScalableSteps, NoRateOfWritersMakesThemReadEveryLineEachTime) {
   }
 }
 
+// Each client's share of the reads is far less than the debt.
+TEST(ScalableSteps, TheBiasStaysOffUnderFrequentWritersAndComesBackAfterThem) {
+  Scalable subject;
+  std::deque<ScalableLWLock::Client> clients;
+  std::generate_n(std::back_inserter(clients), 256, [&] { return subject.client(); });
+  const auto steps = [&](unsigned calls, unsigned write_every) {
+    return Cost([&] {
+             for (unsigned i = 1; i <= calls; ++i) {
+               auto& client = clients[i % 2];
+               i % write_every == 0 ? client.lock() : client.lock_shared();
+               client.release();
+             }
+           })
+        .steps;
+  };
+  const auto biased_read = steps(1, 2);
+  steps(1000, 2);
+  for (int i = 0; i < 2000; ++i) {
+    ASSERT_LT(steps(2, 2), clients.size()) << "a writer has read every line";
+  }
+  for (unsigned i = 0; i < 4 * clients.size(); ++i) {
+    const std::shared_lock guard(clients[i % clients.size()]);
+  }
+  EXPECT_EQ(steps(1, 2), biased_read);
+}
+
+TEST(ScalableSteps, AWriterFindsTheReaderOfEachLine) {
+  constexpr std::size_t kClients = 19;  // A writer reads eight lines at a time, and then the rest.
+  for (std::size_t reader = 0; reader < kClients; ++reader) {
+    Scalable subject;
+    std::deque<ScalableLWLock::Client> clients;
+    std::generate_n(std::back_inserter(clients), kClients, [&] { return subject.client(); });
+    const std::shared_lock guard(clients[reader]);
+    EXPECT_FALSE(std::unique_lock(clients[(reader + 1) % kClients], std::try_to_lock)) << reader;
+  }
+}
+
 template <class Subject>
 class Steps : public testing::Test {};
 TYPED_TEST_SUITE(Steps, BothLocks, );

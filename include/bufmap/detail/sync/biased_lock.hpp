@@ -18,12 +18,13 @@
 //      cleared its mark. A fence between those two would double the cost of a read, so the reader
 //      can miss a flag that is set while its store is in flight. The writer therefore sleeps for a
 //      bounded time, and exclusion never depends on the flag.
-//   5. A revocation leaves a debt in proportion to the lines that it read. The bias stays off until
-//      as many reads have gone through the compact lock, so that however frequent writers are, they
-//      add a bounded share to the compact lock's cost. Reading two lines is too cheap to leave one.
-//   6. A reader is in the compact lock's count only during a visit, which its line shows. The
-//      draining writer puts a probe in each idle line, and looks at the count. If every probe is
-//      still there afterwards, all who were counted are dead, and it takes them out.
+//   5. A revocation leaves a debt in proportion to the lines that it read. Each read through the
+//      compact lock takes its share of that from the phase in its own line, and only one whose
+//      phase wraps may restore the bias. So however frequent writers are, they add a bounded share
+//      to the compact lock's cost. Reading two lines is too cheap to leave a debt.
+//   6. A reader is in the compact lock's count only during a visit, when its line's count is odd.
+//      The draining writer reads every line, the lock and every line again. If it finds no visit
+//      and no change, all who were counted are dead, and it takes them out.
 //
 // Progress. As the compact lock. While the bias is on, a read is wait-free and writes only its own
 // line. Revocation ends, because a reader that has seen it no longer marks its line. A reader may
@@ -44,25 +45,19 @@ namespace bufmap::detail {
 class DeathWatch;
 
 struct alignas(kLineBytes) ReaderLine {
-  static constexpr std::uint32_t kIdle = 0, kVisiting = 1, kProbed = 2;
-
   Atomic<std::uint32_t> mark;  // Written by the line's client only.
   Atomic<std::uint32_t> flag;  // Written by the revoking writer only.
   Owner owner;
-  Atomic<std::uint32_t> visit;
+  // The low half counts the beginnings and ends of visits, and the high half is the phase.
+  Atomic<std::uint64_t> visits;
 };
 
 // Zeroed memory is an unlocked lock with its bias on. Its lines follow it in memory, and each
 // serves one client at a time.
 class BiasedLock {
  public:
-  // Makes writers read the first `count` lines. A client calls it before it first uses its line.
-  BUFMAP_INLINE void cover(std::uint32_t count) noexcept {
-    // Invariant 3 holds for the count as it does for a mark.
-    for (std::uint32_t seen = covered_.load(seq_cst);
-         seen < count && !covered_.compare_exchange(seen, count, seq_cst, seq_cst);) {
-    }
-  }
+  // Makes writers read a line, and all below it. A client calls it before it first uses its own.
+  void cover(std::uint32_t index) noexcept;
   std::uint32_t covered() const noexcept { return covered_.load(seq_cst); }
 
   ReaderLine* lines() noexcept { return std::launder(reinterpret_cast<ReaderLine*>(this + 1)); }
@@ -79,8 +74,11 @@ class BiasedLock {
       if (try_mark(line, bias)) [[likely]] {
         return true;
       }
-    } else if (deadline == kNever && try_visit(line)) [[likely]] {
-      return repay(), true;
+    } else if (deadline == kNever) [[likely]] {
+      const bool wraps = advance(line, share_of(bias) + 1);  // It begins a visit, and repays.
+      if (lock_.add_reader(acq_rel)) [[likely]] {
+        return wraps ? restore_bias() : void(), true;
+      }
     }
     return deadline == kNever ? (lock_counted(line), true) : try_counted(line, deadline);
   }
@@ -115,9 +113,11 @@ class BiasedLock {
   }
 
  private:
-  static constexpr std::uint32_t kOn = 0, kRevoking = 1, kOff = 2, kLight = 4;
+  // Above kRevoking and kOff is a read's share of the debt, negated.
+  static constexpr std::uint32_t kOn = 0, kRevoking = 1, kOff = 2, kLight = 4, kShareUnit = 8;
 
   static bool is_on(std::uint32_t bias) noexcept { return (bias & ~kLight) == kOn; }
+  static std::uint64_t share_of(std::uint32_t bias) noexcept { return std::uint64_t{bias} << 32; }
 
   // If this is false, the line is marked all the same.
   BUFMAP_INLINE bool try_mark(ReaderLine& line, std::uint32_t bias) noexcept {
@@ -128,34 +128,23 @@ class BiasedLock {
     return __builtin_expect((writer | (bias_.load(seq_cst) ^ bias)) == 0, true);
   }
   BUFMAP_INLINE bool end_bias(Instant deadline) noexcept {
-    if (bias_.load(relaxed) == kOff) [[likely]] {
+    if ((bias_.load(relaxed) & kOff) != 0) [[likely]] {
       return true;
     }
     return revoke(deadline);
   }
 
-  // These three pair with the acquires in recount().
+  // Returns whether the phase has wrapped, as it all but always does without a debt.
+  BUFMAP_INLINE static bool advance(ReaderLine& line, std::uint64_t amount) noexcept {
+    const std::uint64_t before = line.visits.load(relaxed);
+    line.visits.store(before + amount, release);  // Pairs with the acquire in count_visits().
+    return before + amount >= before;
+  }
   BUFMAP_INLINE static void begin_visit(ReaderLine& line) noexcept {
-    line.visit.store(ReaderLine::kVisiting, relaxed);
-    fence(release);
+    advance(line, 1);
+    fence(release);  // Pairs with the acquire in recount().
   }
-  BUFMAP_INLINE static void end_visit(ReaderLine& line) noexcept {
-    line.visit.store(ReaderLine::kIdle, release);
-  }
-  // If this is false, the reader is counted all the same, and must back out.
-  BUFMAP_INLINE bool try_visit(ReaderLine& line) noexcept {
-    line.visit.store(ReaderLine::kVisiting, relaxed);
-    return lock_.add_reader(acq_rel);
-  }
-
-  // Readers may overwrite each other's payments, which only delays the bias.
-  BUFMAP_INLINE void repay() noexcept {
-    if (const std::uint32_t debt = debt_.load(relaxed); debt != 0) {
-      debt_.store(debt - 1, relaxed);
-    } else {
-      restore_bias();
-    }
-  }
+  BUFMAP_INLINE static void end_visit(ReaderLine& line) noexcept { advance(line, 1); }
 
   // These are out of line, and take few arguments, to keep std::shared_lock's members within GCC's
   // limit for inlining. As calls they would store its fields, and a locked step waits for that.
@@ -167,6 +156,7 @@ class BiasedLock {
   // The caller holds the compact lock. At the deadline this releases it, and returns false.
   BUFMAP_API bool revoke(Instant deadline) noexcept;
 
+  void repay(ReaderLine& line) noexcept;
   bool wait_as_reader(ReaderLine& line, Instant deadline) noexcept;
   bool revoke_slowly(Instant deadline) noexcept;
   bool wait_for_mark(ReaderLine& line, Instant deadline) noexcept;
@@ -179,7 +169,7 @@ class BiasedLock {
   Atomic<std::uint32_t> covered_{0};
 
   alignas(kLineBytes) CompactLock lock_;
-  Atomic<std::uint32_t> debt_{0};
+  Atomic<std::uint32_t> writes_{0};  // The compact lock's count of them, when a phase last wrapped.
   Atomic<std::uint32_t> cut_visits_{0};  // That ended in a death, since the last recount.
   Atomic<std::uint32_t> looks_{0};       // For the waiters' DeathWatch.
   ClientSlots::Hint free_line_{0};
