@@ -83,9 +83,27 @@ class PartitionedMap {
 };
 
 // A descriptor whose content lock is a `Lock` beside the pins, as in PostgreSQL before version 19.
+// Its pins are only counted, in the first seat. Its reads are not, so no page becomes hot.
 template <class Lock>
 struct alignas(detail::kLineBytes) DescriptorWith : detail::pool::Descriptor {
+  static bool is_full() { return false; }
+  static bool has_room_in(std::size_t /*index*/) { return true; }
+  BUFMAP_INLINE bool try_sit(std::size_t /*index*/, detail::pool::Seat /*holder*/) {
+    return count(kPin), true;
+  }
+  BUFMAP_INLINE void leave_seat(std::size_t /*index*/) { count(-kPin); }
+  static std::uint32_t reads() { return 0; }
+  static void set_reads(std::uint32_t /*count*/) {}
+
   Lock lock;
+
+ private:
+  static constexpr int kPin = 2;  // A seat's lowest bit is the pool's shared lock.
+
+  BUFMAP_INLINE void count(int change) {
+    seats_[0].fetch_add(static_cast<detail::pool::Seat>(change), detail::seq_cst);
+    detail::fence_after_modify();
+  }
 };
 
 // It pins through the pool, and locks that `Lock`. It holds one page at a time.
@@ -120,14 +138,13 @@ class LockingClient : public detail::pool::Client<Design> {
   bool writes_ = false;
 };
 
-// Its pins are all counted, so it has no hot pages.
 template <class MapType, class Lock>
 struct Design {
   using Map = MapType;
   using MapClient =
       std::conditional_t<std::is_base_of_v<Table, Map>, detail::BareClient, typename Map::Client>;
   using Descriptor = DescriptorWith<Lock>;
-  static constexpr bool kHasHints = std::is_base_of_v<Table, Map>, kNamesHolders = false;
+  static constexpr bool kHasHints = std::is_base_of_v<Table, Map>;
   using Pool = detail::pool::Shared<Design>;
   using Client = LockingClient<Design>;
 };
@@ -143,7 +160,7 @@ struct BufmapPartitioned {
   using Map = PartitionedMap<LWLock>;
   using MapClient = Map::Client;
   using Descriptor = detail::PoolDesign::Descriptor;
-  static constexpr bool kHasHints = false, kNamesHolders = true;
+  static constexpr bool kHasHints = false;
   using Pool = detail::pool::Shared<BufmapPartitioned>;
   using Client = detail::pool::Client<BufmapPartitioned>;
 };

@@ -16,7 +16,7 @@
 #include <optional>
 
 #include "pool/dirty_pages.hpp"
-#include "pool/pins.hpp"
+#include "pool/locks.hpp"
 #include "pool/writes.hpp"
 
 namespace bufmap::detail::pool {
@@ -26,9 +26,9 @@ using Sync = BufferPool::Sync;
 template <class Design>
 class Checkpoint {
  public:
-  Checkpoint(Session<Design>& session, Pins<Design>& pins, Finder<Design>& finder,
+  Checkpoint(Session<Design>& session, const Locks<Design>& locks, Finder<Design>& finder,
              Writer<Design>& writer) noexcept
-      : session_(session), pins_(pins), finder_(finder), writer_(writer) {}
+      : session_(session), locks_(locks), finder_(finder), writer_(writer) {}
 
   // Before the first step. The whole pool has no range.
   Status begin(const std::optional<Range>& range, Sync sync) noexcept;
@@ -44,7 +44,7 @@ class Checkpoint {
   Status list_dirty_pages() noexcept;
 
   Session<Design>& session_;
-  Pins<Design>& pins_;
+  const Locks<Design>& locks_;
   Finder<Design>& finder_;
   Writer<Design>& writer_;
   Lifeline lifeline_ = session_.lifeline;
@@ -80,7 +80,7 @@ Status Checkpoint<Design>::begin(const std::optional<Range>& range, Sync sync) n
 template <class Design>
 Status Checkpoint<Design>::step(std::size_t budget) noexcept {
   lifeline_.require_client();
-  if (const Status status = pins_.may_wait_for_pages();
+  if (const Status status = locks_.may_wait_for_pages();
       status != Status::ok || stage_ == Stage::durable) {
     return status;
   }

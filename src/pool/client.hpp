@@ -61,9 +61,7 @@ class Client {
   BUFMAP_INLINE bool is_inherited() const noexcept { return session_.is_inherited(); }
   BUFMAP_INLINE std::size_t page_size() const noexcept { return session_.pool.config.page_size; }
   Status may_pin(std::size_t count) noexcept { return pins_.may_pin(count); }
-  Status check_range(const Tag& first, std::size_t count) noexcept {
-    return pins_.check_range(first, count);
-  }
+  Status check_range(const Tag& first, std::size_t count) noexcept;
 
   // After an error these leave no page in their pins.
   template <LockMode kMode>
@@ -74,10 +72,7 @@ class Client {
   Status get_range(Tag first, std::span<Pin> pins) noexcept;
   Status get_zeroed(const Tag& tag, Pin& pin) noexcept;
   Status try_get(const Tag& tag, Pin& pin) noexcept;
-  Status extend(const Tag& fork, std::span<Pin> pins) noexcept {
-    return Extender(session_, pins_, frames_, finder_, evictor_, loader_, fork_ends_)
-        .extend(fork, pins);
-  }
+  Status extend(const Tag& fork, std::span<Pin> pins) noexcept;
 
   Tag tag(const Pin& pin) const noexcept {
     return session_.pool.descriptor(pin.buffer).key().tag();
@@ -139,17 +134,17 @@ class Client {
                                               Sync sync = Sync::all) noexcept;
   Status flush(const std::optional<Range>& range = {}, Sync sync = Sync::all) noexcept;
   Result<std::uint64_t> oldest_log_position() noexcept {
-    const Status status = pins_.may_wait_for_pages();
+    const Status status = locks_.may_wait_for_pages();
     return status == Status::ok ? DirtyPages(session_, finder_).oldest_log_position() : status;
   }
   Result<std::uint32_t> size(const Tag& fork) noexcept {
     return is_inherited() ? Status::inherited : session_.storage.size(fork);
   }
   Status drop(const Range& range) noexcept {
-    return Dropper(session_, pins_, frames_, finder_).drop(range);
+    return Dropper(session_, locks_, frames_, finder_).drop(range);
   }
   Status forget(const Range& range) noexcept {
-    return Dropper(session_, pins_, frames_, finder_).forget(range);
+    return Dropper(session_, locks_, frames_, finder_).forget(range);
   }
 
   Status set_ring(std::size_t buffers) noexcept {
@@ -176,7 +171,7 @@ class Client {
   template <LockMode kMode>
   Status get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept;
   template <LockMode kMode>
-  Status get_again(const Tag& tag, Pin& pin) noexcept;
+  Status get_again(const Tag& tag, PinName name, Pin& pin) noexcept;
   Status lock_or_release(Pin& pin) noexcept;
   Status try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   template <LockMode kMode, Contents kContents = Contents::wanted>
@@ -231,15 +226,21 @@ template <LockMode kMode>
 template <class Design>
 template <LockMode kMode>
 BUFMAP_INLINE Status Client<Design>::get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept {
-  return pins_.template try_pin_quickly<kMode>(buffer, tag, pin) ? Status::ok
-                                                                 : get_again<kMode>(tag, pin);
+  if (kDebugChecks && kMode != LockMode::none && pins_.descriptor(buffer).holds(tag)) {
+    locks_.will_wait_for_lock(buffer);
+  }
+  return pins_.template try_pin_quickly<kMode>(buffer, tag, pin)
+             ? Status::ok
+             : get_again<kMode>(tag, name_of(pin), pin);
 }
 
-// For a get whose usual place was taken, or whose buffer did not admit it there.
+// For a get whose usual place was taken, or whose buffer did not admit it there. The pin's
+// name comes in a register, since everything else waits for it.
 template <class Design>
 template <LockMode kMode>
-[[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, Pin& pin) noexcept {
-  if (pins_.try_pin_listed(tag, kMode == LockMode::shared ? kMode : LockMode::none, pin)) {
+[[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, PinName name,
+                                                   Pin& pin) noexcept {
+  if (pins_.template try_pin_listed<kMode>(tag, name, pin)) {
     return kMode == LockMode::exclusive ? lock_or_release(pin) : Status::ok;
   }
   const BufferId buffer = pins_.back_out(pin);
@@ -369,7 +370,7 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
     }
     if (locator().is_quick()) {
       if (pins_.template try_pin_quickly<LockMode::none>(buffers[i], tags[i], pins[i]) ||
-          pins_.try_pin_listed(tags[i], LockMode::none, pins[i])) {
+          pins_.template try_pin_listed<LockMode::none>(tags[i], name_of(pins[i]), pins[i])) {
         continue;
       }
       pins_.back_out(pins[i]);
@@ -381,8 +382,19 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
 }
 
 template <class Design>
+BUFMAP_INLINE Status Client<Design>::check_range(const Tag& first, std::size_t count) noexcept {
+  if (const Status status = may_pin(count); status != Status::ok) {
+    return status;
+  }
+  if (!are_blocks(first, count)) {
+    return Status::bad_range;
+  }
+  return count > static_cast<std::size_t>(session_.pool.active()) ? Status::all_pinned : Status::ok;
+}
+
+template <class Design>
 Status Client<Design>::get_range(Tag first, std::span<Pin> pins) noexcept {
-  Status status = pins_.check_range(first, pins.size());
+  Status status = check_range(first, pins.size());
   std::ranges::fill(pins, Pin{});
   for (std::size_t done = 0; done < pins.size() && status == Status::ok; done += kBatch) {
     const std::size_t count = std::min(kBatch, pins.size() - done);
@@ -396,6 +408,17 @@ Status Client<Design>::get_range(Tag first, std::span<Pin> pins) noexcept {
     std::ranges::for_each(pins, [this](Pin& pin) { release(pin); });
   }
   return status;
+}
+
+template <class Design>
+BUFMAP_INLINE Status Client<Design>::extend(const Tag& fork, std::span<Pin> pins) noexcept {
+  const Status status = check_range({}, pins.size());
+  std::ranges::fill(pins, Pin{});
+  if (status != Status::ok || pins.empty()) {
+    return status;
+  }
+  return Extender(session_, pins_, frames_, finder_, evictor_, loader_, fork_ends_)
+      .extend(fork, pins);
 }
 
 template <class Design>
@@ -437,14 +460,14 @@ Status Client<Design>::get_after_read_ahead(const Tag& tag, LockMode mode, Pin& 
 template <class Design>
 Result<Checkpoint<Design>> Client<Design>::begin_checkpoint(const std::optional<Range>& range,
                                                             Sync sync) noexcept {
-  Checkpoint<Design> checkpoint(session_, pins_, finder_, writer_);
+  Checkpoint<Design> checkpoint(session_, locks_, finder_, writer_);
   const Status status = checkpoint.begin(range, sync);
   return status == Status::ok ? Result<Checkpoint<Design>>(std::move(checkpoint)) : status;
 }
 
 template <class Design>
 Status Client<Design>::flush(const std::optional<Range>& range, Sync sync) noexcept {
-  if (const Status status = pins_.may_wait_for_pages(); status != Status::ok) {
+  if (const Status status = locks_.may_wait_for_pages(); status != Status::ok) {
     return status;
   }
   auto checkpoint = begin_checkpoint(range, sync);

@@ -163,6 +163,9 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     }
   }
 
+  BUFMAP_INLINE bool has_room_in(std::size_t index) const noexcept {
+    return seats_[index].equals(0);
+  }
   // A holder calls state() after these three. They pair with the loads in seat().
   BUFMAP_INLINE bool try_sit(std::size_t index, Seat holder) noexcept {
     Seat empty = 0;
@@ -170,15 +173,13 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     fence_after_modify();  // Pairs with the fence in replace().
     return sits;
   }
-  BUFMAP_INLINE void set_seat(unsigned index, Seat holder) noexcept {
-    seats_[index].exchange(holder, seq_cst);
+  BUFMAP_INLINE void set_seat(std::size_t index, Seat holder) noexcept {
+    // By its offset, which a Place has, or GCC would halve that and double it again.
+    reinterpret_cast<Atomic<Seat>*>(reinterpret_cast<std::byte*>(seats_) + index * sizeof(Seat))
+        ->exchange(holder, seq_cst);
     fence_after_modify();
   }
-  // For a design whose pins name nobody. They take no shared lock.
-  BUFMAP_INLINE void count_pins(int change) noexcept {
-    seats_[0].fetch_add(static_cast<Seat>(2 * change), seq_cst);
-    fence_after_modify();
-  }
+  BUFMAP_INLINE void leave_seat(std::size_t index) noexcept { set_seat(index, 0); }
   // For a holder that has just left, or stopped reading.
   BUFMAP_INLINE void wake_drainers() noexcept {
     if ((state_.load(relaxed) & kDrainers) != 0) [[unlikely]] {
@@ -188,6 +189,11 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
 
   BUFMAP_INLINE std::uint32_t seat(unsigned index) const noexcept {
     return seats_[index].load(acquire);
+  }
+  // Subtracting one from every seat borrows only at an empty one.
+  BUFMAP_INLINE bool is_full() const noexcept {
+    const std::uint64_t seats = seat_bits();
+    return ((seats - kReaderBits) & ~seats & kReaderBits << 15) == 0;
   }
   // Whether a seat has a pin, and whether one has the shared lock.
   BUFMAP_INLINE bool is_held() const noexcept { return seat_bits() != 0; }
@@ -237,7 +243,7 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   // The seats, each in some quarter of the word.
   BUFMAP_INLINE std::uint64_t seat_bits() const noexcept {
 #ifdef BUFMAP_OBSERVED
-    return seat(0) | seat(1) | seat(2) | seat(3);
+    return seat(0) | seat(1) << 16 | std::uint64_t{seat(2)} << 32 | std::uint64_t{seat(3)} << 48;
 #else
     // On every supported processor an aligned load of all the seats is a load of each.
     using All [[gnu::may_alias]] = std::uint64_t;
@@ -260,6 +266,8 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   }
 
   Atomic<std::uint64_t> overflow_[kOverflowEntries];  // They may be for any buffers.
+
+ protected:
   Atomic<Seat> seats_[kSeats];
 };
 

@@ -12,7 +12,7 @@
 
 #include "pool/finder.hpp"
 #include "pool/late_writes.hpp"
-#include "pool/pins.hpp"
+#include "pool/locks.hpp"
 #include "pool/range_locks.hpp"
 #include "pool/syncs.hpp"
 
@@ -21,9 +21,9 @@ namespace bufmap::detail::pool {
 template <class Design>
 class Dropper {
  public:
-  Dropper(Session<Design>& session, Pins<Design>& pins, Frames<Design>& frames,
+  Dropper(Session<Design>& session, const Locks<Design>& locks, Frames<Design>& frames,
           Finder<Design>& finder) noexcept
-      : session_(session), pins_(pins), frames_(frames), finder_(finder) {}
+      : session_(session), locks_(locks), frames_(frames), finder_(finder) {}
 
   Status drop(const Range& range) noexcept;
   Status forget(const Range& range) noexcept;
@@ -36,7 +36,7 @@ class Dropper {
   void forget_page(const ListedPage& page) noexcept;
 
   Session<Design>& session_;
-  Pins<Design>& pins_;
+  const Locks<Design>& locks_;
   Frames<Design>& frames_;
   Finder<Design>& finder_;
   const Shared<Design>& pool_ = session_.pool;
@@ -73,7 +73,7 @@ template <class Design>
 template <class Attempt>
 Status Dropper<Design>::retry_past_the_dead(Attempt attempt) noexcept {
   for (;;) {
-    Status status = pins_.may_wait_for_pages();
+    Status status = locks_.may_wait_for_pages();
     status = status == Status::ok ? attempt() : status;
     if (status != Status::page_pinned || !session_.after_refusal()) {
       return status;

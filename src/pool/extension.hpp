@@ -52,6 +52,7 @@ class Extender {
   Status try_extend(Tag& first, bool trusts_guess, std::span<Pin> pins) noexcept;
   void skip_cached_pages(Tag& tag) noexcept;
   Status gather_spares(Tag fork, std::span<Pin> pins, std::size_t& spare) noexcept;
+  Status place_spares(std::span<Pin> pins) noexcept;
   Status add_blocks(Tag& first, bool trusts_guess, std::span<const Pin> pins,
                     std::size_t& mapped) noexcept;
   Status map_new_block(BufferId buffer, const Tag& tag) noexcept;
@@ -66,14 +67,9 @@ class Extender {
   const Shared<Design>& pool_ = session_.pool;
 };
 
-// After an error every pin is empty.
+// The pins are empty, and so they are after an error.
 template <class Design>
 Status Extender<Design>::extend(const Tag& fork, std::span<Pin> pins) noexcept {
-  Status status = pins_.check_range({}, pins.size());
-  std::ranges::fill(pins, Pin{});
-  if (status != Status::ok || pins.empty()) {
-    return status;
-  }
   std::uint32_t& end = ends_.of(fork);
   const Result<std::uint32_t> guess = end != 0 ? end : session_.storage.size(fork);
   if (!guess) {
@@ -86,7 +82,7 @@ Status Extender<Design>::extend(const Tag& fork, std::span<Pin> pins) noexcept {
     skip_cached_pages(first);
   }
   const bool checks = session_.storage.checks_growth();
-  status = try_extend(first, checks, pins);
+  Status status = try_extend(first, checks, pins);
   if (checks && (status == Status::bad_range || status == Status::corrupt ||
                  status == Status::relation_full)) {
     status = try_extend(first, /*trusts_guess=*/false, pins);
@@ -109,25 +105,33 @@ Status Extender<Design>::try_extend(Tag& first, bool trusts_guess, std::span<Pin
   const Holding holding(session_.record);
   std::size_t spare = 0, mapped = 0;
   Status status = gather_spares(first, pins, spare);
+  if (status == Status::ok && !pins_.has_free_slots(spare)) [[unlikely]] {
+    status = place_spares(pins);
+  }
   if (status == Status::ok) {
     status = RangeLocks(session_).with_lock(Range::fork(first), RangeUse::extension, [&] {
       return add_blocks(first, trusts_guess, pins, mapped);
     });
   }
   for (std::size_t i = 0; i < spare; ++i) {
-    const BufferId buffer = std::exchange(pins[i], {}).buffer;
+    PinName name = name_of(pins[i]);
+    const BufferId buffer = name.buffer();
     if (status == Status::ok) {
       // Its zeros are not yet synced.
-      status = loader_.finish_load(buffer, kInLock, LockMode::exclusive, kDirty, pins[i]);
-    } else if (i < mapped) {
+      status = name.place() == kNowhere
+                   ? loader_.finish_load(buffer, kInLock, LockMode::exclusive, kDirty, pins[i])
+                   : loader_.finish_elsewhere(buffer, name.place(), name.mode(), kDirty, pins[i]);
+      BUFMAP_ASSERT(status == Status::ok);
+      continue;
+    }
+    pins[i] = {};
+    pins_.leave(buffer, name.place(), name.mode());
+    if (i < mapped) {
       frames_.abandon_load(buffer);
     } else {
       pool_.descriptor(buffer).set(kClaimed | session_.self.claimer);
       frames_.free_buffer(buffer);
     }
-  }
-  if (status != Status::ok) [[unlikely]] {
-    std::ranges::for_each(pins, [this](Pin& pin) { pins_.release(pin); });
   }
   return status;
 }
@@ -145,6 +149,22 @@ Status Extender<Design>::gather_spares(Tag fork, std::span<Pin> pins, std::size_
     tsan::after_everyone(&pool_.descriptor(victim));
     os::note_write(pool_.page(victim), pool_.config.page_size);
     std::memset(pool_.page(victim), 0, pool_.config.page_size);
+  }
+  return Status::ok;
+}
+
+// No pin may be refused once the fork has grown, so those that will find no slot take a place now.
+template <class Design>
+[[gnu::noinline]] Status Extender<Design>::place_spares(std::span<Pin> pins) noexcept {
+  for (Pin& pin : pins.subspan(pins_.count_free_slots())) {
+    Spot spot;
+    PinName name = name_of(pin);
+    if (const Status status = pins_.enter(pin.buffer, LockMode::exclusive, 0, spot, name);
+        status != Status::ok) {
+      static_cast<void>(recover_when_full(pool_, status));  // For the caller's next try.
+      return status;
+    }
+    set_name(pin, name.with(spot.place(), LockMode::exclusive));
   }
   return Status::ok;
 }

@@ -14,7 +14,8 @@
 // ordered, so one of the two sees the other. Leaving and waiting for a holder pair in the same way.
 // A holder leaves its slot without a look at the descriptor, unless a waiter has marked the slot.
 //
-// Three bits of the state say when to look beyond the seats:
+// Three bits of the state say when to look beyond the seats. A holder is in once it has seen or set
+// those of its place:
 //   kSlotted       a slot or the overflow may hold a pin; the other two are never set without it
 //   kHot           a slot may hold the shared lock
 //   kOverflowRead  the overflow may hold the shared lock
@@ -66,6 +67,18 @@ bool find_slot(const HazardSlots& clients, Found found) noexcept {
   return any;
 }
 
+// A pin's place, with a hint if that is the overflow.
+class Spot {
+ public:
+  Spot(Place place = kNowhere, OverflowPins::Hint hint = 0) noexcept : bits_(hint << 8 | place) {}
+
+  Place place() const noexcept { return static_cast<std::uint8_t>(bits_); }
+  OverflowPins::Hint hint() const noexcept { return bits_ >> 8; }
+
+ private:
+  std::int64_t bits_;
+};
+
 // The bits of the state that a pin needs in that place.
 constexpr Word flags_of(Place place, LockMode mode) noexcept {
   const Word reader = place == kInSlot ? kHot : kOverflowRead;
@@ -114,7 +127,7 @@ class Holders {
   }
   bool has_seated(std::uint32_t bits) const noexcept {
     for (unsigned i = 0; i < kSeats; ++i) {
-      if (kFirstSeat + i != own_.place && (descriptor_.seat(i) & bits) != 0) {
+      if (in_seat(i) != own_.place && (descriptor_.seat(i) & bits) != 0) {
         return true;
       }
     }

@@ -13,7 +13,7 @@ struct PoolDesign {
   using Map = BareTable;
   using MapClient = BareClient;
   using Descriptor = pool::Descriptor;
-  static constexpr bool kHasHints = true, kNamesHolders = true;
+  static constexpr bool kHasHints = true;
 };
 
 // Only what is inline is compiled by each caller. instance.cpp has the rest.

@@ -24,10 +24,11 @@ class Loader {
   Status try_load(const Tag& tag, std::uint64_t hash, LockMode mode, Pin& pin,
                   Contents contents) noexcept;
   Status finish_load(BufferId buffer, Place place, LockMode mode, Word flags, Pin& pin) noexcept;
-
- private:
+  // The same, out of line. It also takes an exclusive lock that has a pin beside it.
   Status finish_elsewhere(BufferId buffer, Place place, LockMode mode, Word flags,
                           Pin& pin) noexcept;
+
+ private:
   void open(Descriptor& descriptor, BufferId buffer, Word flags) noexcept;
   Status check_block(const Tag& tag) noexcept;
 

@@ -17,6 +17,14 @@ class Locks {
  public:
   Locks(Session<Design>& session, Pins<Design>& pins) noexcept : session_(session), pins_(pins) {}
 
+  // A flush or a drop waits for other clients, who may be waiting for the caller's locks.
+  Status may_wait_for_pages() const noexcept;
+  // Debug builds check the rule even when no wait turns out to be needed.
+  BUFMAP_INLINE void will_wait_for_lock(BufferId buffer) const noexcept {
+    BUFMAP_DEBUG_CHECK(!pins_.has_lock_of(buffer),
+                       "self-deadlock: the client already holds the lock that it waits for");
+  }
+
   // Pins and locks the page in one step. It gives kLookAgain if the buffer does not admit that
   // page, and timed_out if the lock is not granted by the deadline.
   Status pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
@@ -51,6 +59,17 @@ class Locks {
   Pins<Design>& pins_;
   const Shared<Design>& pool_ = session_.pool;
 };
+
+template <class Design>
+Status Locks<Design>::may_wait_for_pages() const noexcept {
+  if (session_.is_inherited()) {
+    return Status::inherited;
+  }
+  if (pins_.has_locks()) {
+    return Status::lock_state;
+  }
+  return pool_.is_abandoned() ? Status::client_died : Status::ok;
+}
 
 // Calls `bool attempt(Word bars)` until it is true. A single try overtakes even a starving waiter.
 template <class Design>
@@ -90,7 +109,7 @@ BUFMAP_INLINE Status Locks<Design>::pin_and_lock_once(BufferId buffer, const Key
   };
   if (kDebugChecks && mode != LockMode::none && deadline == kNever &&
       pool_.descriptor(buffer).holds(key)) {
-    pins_.will_wait_for_lock(buffer);
+    will_wait_for_lock(buffer);
   }
   Status status = acquire(buffer, key, mode, deadline, false, attempt);
   status = status == Status::ok ? last : status;
@@ -178,7 +197,7 @@ BUFMAP_INLINE Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadli
                 !session_.is_inherited());
   if (kDebugChecks && deadline == kNever) {
     static_cast<void>(pins_.find(pin));  // A false Pin is the likelier cause.
-    pins_.will_wait_for_lock(pin.buffer);
+    will_wait_for_lock(pin.buffer);
   }
   if (mode == LockMode::shared) {
     return pins_.try_share_quickly(pin) ? Status::ok : share(pin, deadline);

@@ -3,87 +3,76 @@
 #include <bit>
 
 namespace bufmap::detail::pool {
-namespace {
 
-void change_entry(Overflow::Entry& entry, std::uint64_t value) {
-  entry.exchange(value, seq_cst);
-  fence_after_modify();  // Pairs with the fences in Descriptor::replace() and Descriptor::sleep().
+BUFMAP_INLINE void OverflowPins::count_repeats(Repeats::Counts& counts, int change,
+                                               PinBits bits) noexcept {
+  const auto each = static_cast<std::uint32_t>(change);
+  repeated_ += (bits & kPinBit) * each;
+  counts.pins += (bits & kPinBit) * each;
+  counts.readers += bits / kReadBit * each;
 }
 
-}  // namespace
-
-BUFMAP_INLINE void OverflowPins::summarize(int pins, int entries, std::uint32_t turn) noexcept {
-  summary_ += static_cast<std::uint64_t>(pins) * Overflow::kPinUnit;
-  if (entries != 0) {
-    const auto level = std::bit_width(turn);
-    const std::uint64_t bit = std::uint64_t{1} << level;
-    summary_ = (entries_[level] += entries) != 0 ? summary_ | bit : summary_ & ~bit;
+// A page that is already repeated needs no look at its entry.
+[[gnu::noinline]] Status OverflowPins::add(BufferId buffer, PinBits bits) noexcept {
+  Repeats::Counts* const counts = repeats_.find(buffer);
+  if ((repeated_bits(counts) & bits) != bits) {
+    return add_to_entry(buffer, bits);
   }
-  table_.summary(client_).store(summary_, release);
+  count_repeats(*counts, 1, bits);
+  return summarize(1, bits), Status::ok;
 }
 
-Status OverflowPins::add(BufferId buffer, PinBits bits) noexcept {
-  const auto [key, shift] = table_.cell_of(client_, buffer);
-  const auto [entry, value, turn] = table_.find(key, summary_);
+[[gnu::noinline]] Status OverflowPins::add_to_entry(BufferId buffer, PinBits bits) noexcept {
+  const auto [key, shift] = table_.cell_of(first_key_, buffer);
+  const Overflow::Found found = table_.find(key, summary_);
   const std::uint64_t added = std::uint64_t{bits} << shift;
-  if (entry == nullptr) {
-    return claim(key, key << 2 * table_.group_ | added);
+  if (found.entry == nullptr) {
+    return claim(key, added);
   }
-  if (const PinBits again = static_cast<PinBits>(value >> shift) & bits; again != 0) {
+  const PinBits again = static_cast<PinBits>(found.value >> shift) & bits;
+  if (again != 0) {
     Repeats::Counts* const counts = repeats_.insert(buffer);
     if (counts == nullptr) {
       return Status::out_of_memory;
     }
-    counts->pins += again & kPinBit;
-    counts->readers += again / kReadBit;
+    count_repeats(*counts, 1, again);
   }
-  summarize((bits & kPinBit) != 0 ? 1 : 0);
-  if ((value & added) != added) {
-    change_entry(*entry, value | added);
-  }
+  again == bits ? summarize(1, bits) : static_cast<void>(try_set(found, added, bits));
   return Status::ok;
 }
 
-Status OverflowPins::claim(std::uint64_t key, std::uint64_t value) noexcept {
+Status OverflowPins::claim(std::uint64_t key, std::uint64_t added) noexcept {
   for (std::uint32_t seen = table_.clients_->load(relaxed);
        seen <= client_ &&
        !table_.clients_->compare_exchange(seen, client_ + 1, relaxed, relaxed);) {
   }
+  summary_ &= ~kIsNew;
   for (std::uint32_t turn = 0; turn < Overflow::kMostProbes; ++turn) {
-    if (Overflow::Entry& entry = table_.probe(key, turn); entry.load(relaxed) == 0) {
-      summarize(1, 1, turn);
-      if (std::uint64_t empty = 0; entry.compare_exchange(empty, value, seq_cst, relaxed)) {
-        fence_after_modify();  // Pairs with the fence in Descriptor::replace().
-        return Status::ok;
-      }
-      summarize(-1, -1, turn);
+    if (Overflow::Entry& entry = table_.probe(key, turn);
+        entry.load(relaxed) == 0 && try_set({&entry, 0, turn}, key | added, kPinBit)) {
+      return Status::ok;
     }
   }
   return Status::too_many_pins;
 }
 
-void OverflowPins::remove(BufferId buffer, PinBits bits) noexcept {
-  PinBits cleared = bits;
-  if (Repeats::Counts* const counts = repeats_.find(buffer)) {
-    const PinBits again =
-        bits & ((counts->pins != 0 ? kPinBit : 0) | (counts->readers != 0 ? kReadBit : 0));
-    counts->pins -= again & kPinBit;
-    counts->readers -= again / kReadBit;
-    cleared -= again;
+[[gnu::noinline]] void OverflowPins::remove(BufferId buffer, PinBits bits) noexcept {
+  Repeats::Counts* const counts = repeats_.find(buffer);
+  const PinBits again = repeated_bits(counts) & bits;
+  if (again != 0) {
+    count_repeats(*counts, -1, again);
   }
-  const int pins = (bits & kPinBit) != 0 ? -1 : 0;
-  if (cleared == 0) {
-    return summarize(pins);
-  }
-  const auto [key, shift] = table_.cell_of(client_, buffer);
-  const auto [entry, value, turn] = table_.find(key, summary_);
-  if (entry == nullptr) {
+  again == bits ? summarize(-1, bits) : remove_from_entry(buffer, bits - again, bits);
+}
+
+[[gnu::noinline]] void OverflowPins::remove_from_entry(BufferId buffer, PinBits cleared,
+                                                       PinBits bits) noexcept {
+  const auto [key, shift] = table_.cell_of(first_key_, buffer);
+  const Overflow::Found found = table_.find(key, summary_);
+  if (found.entry == nullptr) {
     fatal("the pool's record of a pin is damaged");
   }
-  const std::uint64_t rest = value & ~(std::uint64_t{cleared} << shift);
-  const bool is_last = rest == key << 2 * table_.group_;
-  change_entry(*entry, is_last ? 0 : rest);
-  summarize(pins, is_last ? -1 : 0, turn);
+  clear(*found.entry, found.turn, std::uint64_t{cleared} << shift, bits);
 }
 
 }  // namespace bufmap::detail::pool

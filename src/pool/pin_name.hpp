@@ -16,11 +16,12 @@
 namespace bufmap::detail::pool {
 
 // Each that a quick release takes is one bit, but for a seat's index, so one step tests for it.
+// kInSlot is the lowest, which a PinTable's tickets leave clear.
 using Place = std::uint32_t;
-inline constexpr Place kNowhere = 0, kInOverflow = 1, kFirstSeat = kSeats, kInSlot = 8,
-                       kInLock = 16;
-inline constexpr Place kCounted = 2;  // Only in a design whose pins name nobody.
-BUFMAP_INLINE bool is_seat(Place place) noexcept { return (place & kFirstSeat) != 0; }
+inline constexpr Place kNowhere = 0, kInSlot = 1, kInOverflow = 2, kInSeat = 8, kInLock = 16;
+constexpr Place in_seat(unsigned index) noexcept { return kInSeat + 2 * index; }
+BUFMAP_INLINE bool is_seat(Place place) noexcept { return (place & kInSeat) != 0; }
+BUFMAP_INLINE std::size_t seat_of(std::size_t place) noexcept { return place % kInSeat / 2; }
 
 // A pin's buffer, its lock and its ticket, as a bufmap_page has them. In a slot, the ticket is the
 // pin's place, a serial number and the slot's index, so no name there is zero. A slot that has
@@ -70,7 +71,7 @@ BUFMAP_INLINE void set_name(Pin& pin, PinName name) noexcept {
 
 // These three use the byte that has the place, which saves a shift.
 BUFMAP_INLINE bool is_in(const Pin& pin, Place bit) noexcept { return (pin.opaque[0] & bit) != 0; }
-BUFMAP_INLINE unsigned seat_of(const Pin& pin) noexcept { return pin.opaque[0] % kSeats; }
+BUFMAP_INLINE std::size_t seat_of(const Pin& pin) noexcept { return seat_of(pin.opaque[0]); }
 BUFMAP_INLINE void forget_place(Pin& pin) noexcept { pin.opaque[0] = kNowhere; }
 static_assert(offsetof(Pin, opaque) - offsetof(Pin, buffer) == PinName::kTicketShift / 8);
 

@@ -13,9 +13,9 @@ std::uint64_t random_ticket(const void* object) noexcept {
 }
 
 PinTable::PinTable() noexcept {
-  const std::uint64_t start = (random_ticket(this) >> PinName::kTicketShift) & ~(kFirstEntries - 1);
+  const std::uint64_t start = (random_ticket(this) >> kIndexShift) & ~(kFirstEntries - 1);
   for (std::size_t i = 0; i < kFirstEntries; ++i) {
-    first_[i].name.bits = (start + i) << PinName::kTicketShift | kFree;
+    first_[i].name.bits = (start + i) << kIndexShift | kFree;
   }
   use(first_);
 }
@@ -31,8 +31,7 @@ Status PinTable::grow(std::size_t count) noexcept {
   for (const HeldPin& old : std::span(entries_, old_size)) {
     for (std::uint64_t turn = 0; turn < new_size / old_size; ++turn) {
       const std::uint64_t name = old.name.bits + turn * step_;
-      entries[name >> PinName::kTicketShift & (new_size - 1)] =
-          turn == 0 ? old : HeldPin{{name | kFree}, {}};
+      entries[name >> kIndexShift & (new_size - 1)] = turn == 0 ? old : HeldPin{{name | kFree}, {}};
     }
   }
   grown_ = std::move(entries);
@@ -43,7 +42,8 @@ Status PinTable::grow(std::size_t count) noexcept {
 void PinTable::use(std::span<HeldPin> entries) noexcept {
   entries_ = entries.data();
   mask_ = entries.size() - 1;
-  step_ = std::uint64_t{entries.size()} << PinName::kTicketShift;
+  step_ = std::uint64_t{entries.size()} << kIndexShift;
+  spare_end_ = static_cast<std::uint32_t>(std::min(entries.size(), BufferPool::kMaxPins - kSlots));
   free_ = nullptr;
   for (std::size_t i = entries.size(); i-- != 0;) {
     if (HeldPin& held = entries[i]; is_free(held)) {

@@ -25,8 +25,8 @@ std::uint64_t random_ticket(const void* object) noexcept;
 struct HeldPin {
   PinName name;
   union {
-    Place place;
-    HeldPin* next_free;
+    HeldPin* next_free = nullptr;
+    Spot spot;
   };
 };
 
@@ -42,29 +42,30 @@ class PinTable {
   BUFMAP_INLINE bool has_room(std::size_t count) const noexcept {
     return count <= mask_ + 1 - size_;
   }
+  // Whether it has room for one more pin, which is within the client's limit too.
+  BUFMAP_INLINE bool has_spare() const noexcept { return size_ < spare_end_; }
   // Makes room for `count` more pins, or fails with out_of_memory. It moves the entries.
   Status grow(std::size_t count) noexcept;
 
-  BUFMAP_INLINE PinName add(BufferId buffer, LockMode mode, Place place) noexcept {
+  BUFMAP_INLINE PinName add(BufferId buffer, LockMode mode, Spot spot) noexcept {
     HeldPin& held = *free_;
     free_ = held.next_free;
     ++size_;
     locks_ += mode != LockMode::none ? 1U : 0U;
-    held.place = place;
-    return held.name = PinName::of(held.name.bits + step_ - kFree, mode, buffer);
+    held.spot = spot;
+    return held.name = PinName::of(held.name.bits + (step_ - kFree), mode, buffer);
   }
   // It is null unless the table has the pin.
   BUFMAP_INLINE HeldPin* find(PinName name) const noexcept {
-    HeldPin& held = entries_[name.bits >> PinName::kTicketShift & mask_];
+    HeldPin& held = entries_[name.bits >> kIndexShift & mask_];
     return held.name.bits == name.bits ? &held : nullptr;
   }
-  BUFMAP_INLINE PinName change(HeldPin& held, LockMode mode, Place place) noexcept {
+  BUFMAP_INLINE PinName change(HeldPin& held, LockMode mode) noexcept {
     locks_ += (mode != LockMode::none ? 1U : 0U) - (held.name.mode() != LockMode::none ? 1U : 0U);
-    held.place = place;
     return held.name = PinName::of(held.name.bits & ~kFree, mode, held.name.buffer());
   }
-  BUFMAP_INLINE void remove(HeldPin& held) noexcept {
-    locks_ -= held.name.mode() != LockMode::none ? 1U : 0U;
+  BUFMAP_INLINE void remove(HeldPin& held, LockMode mode) noexcept {
+    locks_ -= mode != LockMode::none ? 1U : 0U;
     held.name.bits |= kFree;
     held.next_free = free_;
     free_ = &held;
@@ -85,6 +86,8 @@ class PinTable {
   bool has_lock_of(BufferId buffer) const noexcept;
 
  private:
+  // A ticket with kInSlot would cost its release a failed compare-and-swap.
+  static constexpr int kIndexShift = PinName::kTicketShift + 1;
   // A free entry has all these bits, and no Pin has.
   static constexpr std::uint64_t kFree = (std::uint64_t{1} << PinName::kTicketShift) - 1;
 
@@ -95,7 +98,7 @@ class PinTable {
   HeldPin* free_ = nullptr;
   std::uint64_t mask_ = 0;
   std::uint64_t step_ = 0;  // The number of entries, in a ticket's place.
-  std::uint32_t size_ = 0, locks_ = 0;
+  std::uint32_t size_ = 0, spare_end_ = 0, locks_ = 0;
   HeldPin first_[kFirstEntries] = {};
   PrivateArray<HeldPin> grown_;
 };

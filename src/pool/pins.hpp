@@ -14,7 +14,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "pool/page_list.hpp"
 #include "pool/quick_pins.hpp"
 
 namespace bufmap::detail::pool {
@@ -29,7 +28,9 @@ struct PinRecord {
 template <class Design>
 class Pins : public QuickPins<Design> {
  public:
-  using QuickPins<Design>::descriptor, QuickPins<Design>::leave, QuickPins<Design>::locator;
+  using typename QuickPins<Design>::Descriptor;
+  using QuickPins<Design>::descriptor, QuickPins<Design>::enter, QuickPins<Design>::leave,
+      QuickPins<Design>::locator;
 
   explicit Pins(Session<Design>& session) noexcept : QuickPins<Design>(session), session_(session) {
     session_.pool.clients.activate(session_.slot.index());
@@ -40,34 +41,31 @@ class Pins : public QuickPins<Design> {
     }
   }
 
-  template <LockMode kMode, bool kIsGet = true>
-  BUFMAP_INLINE bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept {
-    if (kDebugChecks && kIsGet && kMode != LockMode::none && descriptor(buffer).holds(tag)) {
-      will_wait_for_lock(buffer);
-    }
-    return QuickPins<Design>::template try_pin_quickly<kMode, kIsGet>(buffer, tag, pin);
-  }
-  // Undoes that call's failure, and returns its buffer.
+  // Undoes the failure of try_pin_quickly(), and returns its buffer.
   BufferId back_out(Pin& pin) noexcept;
 
-  // Before a pin is taken any other way, one of these two must have made room for it.
+  // Before a pin is taken any other way, this must have made room for it.
   BUFMAP_INLINE Status may_pin(std::size_t count = 1) noexcept {
     return locator.is_quick() && count <= PinTable::kFirstEntries && table_.size() == 0
                ? Status::ok
                : make_room(count);
   }
-  Status check_range(const Tag& first, std::size_t count) noexcept;
 
-  // For a call that other clients' pins or locks can hold up.
-  Status may_wait_for_pages() const noexcept;
-  // Debug builds check the rule even when no wait turns out to be needed.
-  BUFMAP_INLINE void will_wait_for_lock(BufferId buffer) const noexcept {
+  std::size_t count_free_slots() const noexcept {
+    return count_slots([](PinName name) { return name.bits == 0; });
+  }
+  BUFMAP_INLINE bool has_free_slots(std::size_t count) const noexcept {
+    return (count == 1 && slots_[0].equals(0)) || count <= count_free_slots();
+  }
+  bool has_locks() const noexcept {
+    return table_.locks() != 0 ||
+           count_slots([](PinName name) { return name.mode() != LockMode::none; }) != 0;
+  }
+  bool has_lock_of(BufferId buffer) const noexcept {
     const auto locks_it = [&](PinName name) {
       return name.buffer() == buffer && name.mode() != LockMode::none;
     };
-    BUFMAP_DEBUG_CHECK(
-        count_slots(locks_it) == 0 && (table_.locks() == 0 || !table_.has_lock_of(buffer)),
-        "self-deadlock: the client already holds the lock that it waits for");
+    return count_slots(locks_it) != 0 || (table_.locks() != 0 && table_.has_lock_of(buffer));
   }
 
   // It never takes the exclusive lock, and counts no hit. It gives timed_out if another client has
@@ -76,7 +74,7 @@ class Pins : public QuickPins<Design> {
   // For the claimer of an empty buffer. It gives kNowhere if no seat is free.
   Place enter_closed(BufferId buffer, LockMode mode) noexcept;
   // These three are for any place but a slot. A pin that is nowhere, or in the lock, may have to
-  // take another `place`, and only that can fail.
+  // take another `place`, and only that can fail. One in the lock stays there if a slot is free.
   BUFMAP_INLINE Status keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept {
     return try_keep(buffer, place, mode, pin) ? Status::ok
                                               : keep_elsewhere(buffer, place, mode, pin);
@@ -107,13 +105,12 @@ class Pins : public QuickPins<Design> {
 
  private:
   using Quick = QuickPins<Design>;
-  using Quick::note_in_slot, Quick::overflow_, Quick::seat_word, Quick::self_, Quick::slot_of,
-      Quick::slots_, Quick::table_, Quick::try_sit;
+  using Quick::find_free_slot, Quick::hot_after_, Quick::note_in_slot, Quick::overflow_,
+      Quick::seat_word, Quick::self_, Quick::set_slot, Quick::slot_of, Quick::slots_, Quick::table_,
+      Quick::try_sit;
 
-  BUFMAP_INLINE static void set_slot(Slot& slot, PinName name) noexcept {
-    slot.exchange(name.bits, seq_cst);  // Pairs with the acquire in HazardSlots::read().
-    fence_after_modify();               // Pairs with the fence in find_slot().
-  }
+  // A client that uses its table probably has no slot free.
+  std::size_t slots_worth_trying() const noexcept { return table_.size() == 0 ? kSlots : 1; }
   template <class Counts>
   std::size_t count_slots(Counts counts) const noexcept {
     return static_cast<std::size_t>(std::ranges::count_if(
@@ -125,14 +122,10 @@ class Pins : public QuickPins<Design> {
 
   void release_any(Pin& pin) noexcept;
   Status make_room(std::size_t count) noexcept;
-  bool find_free_slot(BufferId buffer, bool insists, PinName& name) noexcept;
-  Place choose_place(BufferId buffer, Word seen, LockMode mode, PinName& name,
-                     Word& flags) noexcept;
   static void begin_lock(Descriptor& held, LockMode mode) noexcept;
   void end_lock(Descriptor& held, LockMode mode, const PinRecord& record) noexcept;
 
   Session<Design>& session_;
-  const std::uint32_t hot_after_ = session_.pool.hot_after;
 };
 
 template <class Design>
@@ -154,8 +147,10 @@ template <class Design>
     const LockMode mode = lock_mode(pin);
     Descriptor& held = descriptor(pin.buffer);
     end_lock(held, mode, record);
+    Spot spot = record.place;
     if (record.listed != nullptr) {
-      table_.remove(*record.listed);
+      spot = record.listed->spot;
+      table_.remove(*record.listed, mode);
     } else if (record.place != kInSlot) {
       note_in_slot(*record.slot, {});
     } else {
@@ -164,7 +159,7 @@ template <class Design>
     if (mode == LockMode::exclusive && record.place != kInLock) {
       held.end_exclusion(self_);
     }
-    leave(pin.buffer, record.place, mode);
+    leave(pin.buffer, spot, mode);
   }
   pin = {};
 }
@@ -197,88 +192,30 @@ template <class Design>
   if (count > room_beside(table_.size() + kSlots) && count > room_beside(this->count())) {
     return Status::too_many_pins;
   }
-  // The spare room is for try_pin_listed(), which thus keeps within the limit.
-  const std::size_t wanted = std::min(count + kSlots, BufferPool::kMaxPins - table_.size());
-  return table_.has_room(wanted) ? Status::ok : table_.grow(wanted);
+  return table_.has_room(count) ? Status::ok : table_.grow(count);
 }
 
-template <class Design>
-Status Pins<Design>::check_range(const Tag& first, std::size_t count) noexcept {
-  if (const Status status = may_pin(count); status != Status::ok) {
-    return status;
-  }
-  if (!are_blocks(first, count)) {
-    return Status::bad_range;
-  }
-  return count > static_cast<std::size_t>(session_.pool.active()) ? Status::all_pinned : Status::ok;
-}
-
-// A flush or a drop waits for other clients, who may be waiting for the caller's content locks.
-template <class Design>
-Status Pins<Design>::may_wait_for_pages() const noexcept {
-  if (session_.is_inherited()) {
-    return Status::inherited;
-  }
-  if (table_.locks() + count_slots([](PinName name) { return name.mode() != LockMode::none; }) !=
-      0) {
-    return Status::lock_state;
-  }
-  return session_.pool.is_abandoned() ? Status::client_died : Status::ok;
-}
-
-// A client that uses its table probably has no slot free, so it tries only one unless it `insists`.
-template <class Design>
-BUFMAP_INLINE bool Pins<Design>::find_free_slot(BufferId buffer, bool insists,
-                                                PinName& name) noexcept {
-  for (std::size_t tries = insists || table_.size() == 0 ? kSlots : 1; tries != 0; --tries) {
-    if (slot_of(name = this->next_name(buffer)).load(relaxed) == 0) {
-      return true;
-    }
-  }
-  return false;
-}
-
-// It takes a seat, unless the page is popular. A slot it only names. The page then needs `flags`.
-template <class Design>
-BUFMAP_INLINE Place Pins<Design>::choose_place(BufferId buffer, Word seen, LockMode mode,
-                                               PinName& name, Word& flags) noexcept {
-  Descriptor& found = descriptor(buffer);
-  const bool is_popular = (seen & kHot) != 0 || found.reads() + 1 >= hot_after_;
-  const bool heats = (seen & kWriter) == 0 && (is_popular || mode == LockMode::shared);
-  const auto finds_slot = [&](bool insists) {
-    return hot_after_ != BufferPool::kNeverHot && find_free_slot(buffer, insists, name);
-  };
-  Place place = is_popular && heats && finds_slot(false) ? kInSlot : try_sit(found, mode);
-  if (place == kNowhere) {
-    place = finds_slot(true) ? kInSlot : kInOverflow;
-  }
-  flags = flags_of(place, place == kInSlot && heats ? LockMode::shared : mode);
-  return place;
-}
-
+// A popular page's pin prefers a slot, and there makes the page hot, as a shared lock does.
 template <class Design>
 Status Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept {
   Descriptor& found = descriptor(buffer);
-  const Word bars = kBarsPins | (mode == LockMode::shared ? kWriter : 0);
-  for (Word seen = 0, flags = 0; found.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
-    if ((seen & bars) != 0) {
+  for (Word seen = 0; found.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
+    if ((seen & kWriter) != 0 && mode == LockMode::shared) {
       return Status::timed_out;
     }
+    const bool is_popular =
+        (seen & kWriter) == 0 && ((seen & kHot) != 0 || found.reads() + 1 >= hot_after_);
     PinName name = PinName::of(0, mode, buffer);
-    const Place place = choose_place(buffer, seen, mode, name, flags);
-    if ((seen & flags) != flags && !found.replace(seen, seen | flags)) {
-      continue;
-    }
-    name = name.with(place, mode);
-    if (place == kInSlot) {
-      set_slot(slot_of(name), name);
-    } else if (place == kInOverflow) {
-      if (const Status status = overflow_.add(buffer, bits_of(mode)); status != Status::ok) {
+    Spot spot = kInSlot;
+    if (!is_popular || !this->try_slot(buffer, mode, slots_worth_trying(), name)) {
+      if (const Status status = enter(buffer, mode, kSlots, spot, name); status != Status::ok) {
         return status;
       }
     }
-    set_name(pin, name);
-    if ((found.state() & (kValid | flags | bars)) != (kValid | flags) || !found.holds(key)) {
+    const Place place = spot.place();
+    set_name(pin, name.with(place, mode));
+    if (!Quick::admits(found, place, is_popular && place == kInSlot ? LockMode::shared : mode) ||
+        !found.holds(key)) {
       back_out(pin);
     } else if (place == kInSlot) {
       pin.data = locator.page(buffer);
@@ -324,26 +261,30 @@ template <class Design>
                                                       Pin& pin) noexcept {
   Descriptor& held = descriptor(buffer);
   PinName name{};
-  bool has_slot = find_free_slot(buffer, false, name);
-  if (const Place old = place; (old == kNowhere || (old == kInLock && !has_slot)) &&
-                               (place = try_sit(held, mode)) == kNowhere) {
-    has_slot = has_slot || find_free_slot(buffer, true, name);
-    place = has_slot && old == kInLock                        ? kInLock
-            : has_slot && hot_after_ != BufferPool::kNeverHot ? kInSlot
-                                                              : kInOverflow;
-    if (place == kInOverflow) {
+  const bool stays = place == kInLock && find_free_slot(buffer, kSlots, name);
+  if (place == kNowhere || (place == kInLock && !stays)) {
+    Spot spot;
+    if (const Status status = enter(buffer, mode, place == kNowhere ? kSlots : 0, spot, name);
+        status != Status::ok) {
+      return status;
+    }
+    place = spot.place();
+    if (!is_seat(place)) {
       held.set(flags_of(place, mode));
-      if (const Status status = overflow_.add(buffer, bits_of(mode)); status != Status::ok) {
-        return status;
-      }
     }
   }
   pin.data = locator.page(buffer);
-  set_name(pin, has_slot ? name.with(place, mode) : table_.add(buffer, mode, place));
-  if (has_slot) {
+  if (place == kInSlot) {
+    set_name(pin, name.with(place, mode));
+  } else if (mode == LockMode::exclusive ? stays
+                                         : find_free_slot(buffer, slots_worth_trying(), name)) {
+    set_name(pin, name.with(place, mode));
     note_in_slot(slot_of(name), name_of(pin));
-  } else if (mode == LockMode::exclusive) {
-    session_.record.will_hold();
+  } else {
+    set_name(pin, table_.add(buffer, mode, place));
+    if (mode == LockMode::exclusive) {
+      session_.record.will_hold();
+    }
   }
   begin_lock(held, mode);
   return Status::ok;
@@ -389,7 +330,7 @@ BUFMAP_INLINE PinRecord Pins<Design>::find(const Pin& pin) const noexcept {
         "the page is not one that this client holds: it was already released, is an outdated "
         "copy, or belongs to another client");
   }
-  return {listed->place, nullptr, listed};
+  return {listed->spot.place(), nullptr, listed};
 }
 
 template <class Design>
@@ -425,14 +366,14 @@ BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, 
       place = kInSlot;
     }
   } else if (is_seat(place) && (old == LockMode::shared || mode == LockMode::shared)) {
-    held.set_seat(place % kSeats, seat_word(mode));
+    held.set_seat(seat_of(place), seat_word(mode));
   } else if (place == kInOverflow && mode == LockMode::shared) {
     static_cast<void>(overflow_.add(pin.buffer, kReadBit));
   } else if (place == kInOverflow && old == LockMode::shared) {
     overflow_.remove(pin.buffer, kReadBit);
   }
   if (record.listed != nullptr) {
-    set_name(pin, table_.change(*record.listed, mode, place));
+    set_name(pin, table_.change(*record.listed, mode));
     if (mode == LockMode::exclusive) {
       session_.record.will_hold();
     }

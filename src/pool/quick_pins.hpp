@@ -14,30 +14,36 @@ namespace bufmap::detail::pool {
 template <class Design>
 class QuickPins {
  public:
+  using Descriptor = typename Design::Descriptor;
+
   QuickPins(const QuickPins&) = delete;
 
   BUFMAP_INLINE Descriptor& descriptor(BufferId buffer) const noexcept {
-    return reinterpret_cast<typename Design::Descriptor*>(
-        locator.descriptors)[static_cast<std::uint32_t>(buffer)];
+    return reinterpret_cast<Descriptor*>(locator.descriptors)[static_cast<std::uint32_t>(buffer)];
   }
 
   // `buffer` may have any page. After a failure the caller calls Pins::back_out(). Only a get
   // counts as a hit, and goes on to wait for the lock.
-  template <LockMode kMode, bool kIsGet>
+  template <LockMode kMode, bool kIsGet = true>
   bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
   // These take any Pin. The first may fail with the lock recorded, which the caller then gives up.
   bool try_share_quickly(Pin& pin) noexcept;
   bool try_dirty_quickly(const Pin& pin) noexcept;
   bool try_release_quickly(Pin& pin) noexcept;
 
-  // The same for pins that are listed. The first is for a `pin` that try_pin_quickly() has failed,
-  // and leaves it so if it fails too. It takes no exclusive lock.
-  bool try_pin_listed(const Tag& tag, LockMode mode, Pin& pin) noexcept;
+  // The same for pins that are listed. The first is for a `pin` that try_pin_quickly() has failed
+  // and given `name`, and leaves it so if it fails too. It takes no exclusive lock.
+  template <LockMode kMode>
+  bool try_pin_listed(const Tag& tag, PinName name, Pin& pin) noexcept;
   bool try_share_listed(Pin& pin) noexcept;
   bool try_release_listed(Pin& pin) noexcept;
 
+  // Fills a place: a seat, or else one of so many slots, which `name` then names, or else the
+  // overflow. Only that can fail.
+  Status enter(BufferId buffer, LockMode mode, std::size_t slots, Spot& spot,
+               PinName& name) noexcept;
   // For any place but a slot.
-  void leave(BufferId buffer, Place place, LockMode mode) noexcept;
+  void leave(BufferId buffer, Spot spot, LockMode mode) noexcept;
 
   Locator locator;
 
@@ -48,29 +54,26 @@ class QuickPins {
         self_(session.self),
         dirty_(session.pool.dirty),
         overflow_(session.pool.overflow, session.slot.index()),
+        hot_after_(session.pool.hot_after),
         usual_seat_(session.slot.index() % kSeats),
-        seated_reads_(has_seats() ? session.pool.hot_after : 0) {}
+        seated_reads_(has_seats() ? std::min(hot_after_, BufferPool::kMaxHotAfter) : 0) {}
   ~QuickPins() = default;
 
-  bool has_seats() const noexcept { return Design::kNamesHolders && self_.id <= kMostSeated; }
+  bool has_seats() const noexcept { return self_.id <= kMostSeated; }
   BUFMAP_INLINE Seat seat_word(LockMode mode) const noexcept {
     return seat_words_[mode == LockMode::shared];
   }
   // It gives kNowhere if no seat is free. A look first saves a failed swap, where that is likely.
   template <bool kLooksFirst = true>
   BUFMAP_INLINE Place try_sit(Descriptor& held, LockMode mode) const noexcept {
-    if constexpr (!Design::kNamesHolders) {
-      BUFMAP_ASSERT(mode != LockMode::shared);
-      return held.count_pins(1), kCounted;
-    }
-    if (!has_seats()) [[unlikely]] {
+    if ((kLooksFirst && held.is_full()) || __builtin_expect(!has_seats(), false)) {
       return kNowhere;
     }
 #pragma GCC unroll 4
-    for (Place seat = 0; seat < kSeats; ++seat) {
-      if ((!kLooksFirst || held.seat(seat) == 0) && held.try_sit(seat, seat_word(mode)))
+    for (unsigned seat = 0; seat < kSeats; ++seat) {
+      if ((!kLooksFirst || held.has_room_in(seat)) && held.try_sit(seat, seat_word(mode)))
           [[likely]] {
-        return kFirstSeat + seat;
+        return in_seat(seat);
       }
     }
     return kNowhere;
@@ -79,6 +82,43 @@ class QuickPins {
   // A name for the next slot in turn, with no place and no lock.
   BUFMAP_INLINE PinName next_name(BufferId buffer) noexcept {
     return PinName::of(ticket_ += ticket_step_, LockMode::none, buffer);
+  }
+  // It takes one serial number, since a carry from that would skip a slot.
+  BUFMAP_INLINE bool find_free_slot(BufferId buffer, std::size_t tries, PinName& name) noexcept {
+    constexpr std::uint64_t kNextSlot = std::uint64_t{1} << PinName::kSlotShift;
+    name = next_name(buffer);
+    for (; !slot_of(name).equals(0); name.bits += kNextSlot, ticket_ += kNextSlot) {
+      if (--tries == 0) {
+        return false;
+      }
+    }
+    return true;
+  }
+  BUFMAP_INLINE bool try_slot(BufferId buffer, LockMode mode, std::size_t tries,
+                              PinName& name) noexcept {
+    if (tries == 0 || hot_after_ == BufferPool::kNeverHot || !find_free_slot(buffer, tries, name)) {
+      return false;
+    }
+    return set_slot(slot_of(name), name.with(kInSlot, mode)), true;
+  }
+  BUFMAP_INLINE static void set_slot(Slot& slot, PinName name) noexcept {
+    slot.exchange(name.bits, seq_cst);  // Pairs with the acquire in HazardSlots::read().
+    fence_after_modify();               // Pairs with the fence in find_slot().
+  }
+  // Whether the buffer's state admits a pin that has entered `place`. It sets that place's flags.
+  BUFMAP_INLINE static bool admits(Descriptor& found, Place place, LockMode mode) noexcept {
+    const Word tested = kValid | kBarsPins | (mode == LockMode::shared ? kWriter : 0);
+    const Word flags = flags_of(place, mode);
+    for (Word seen = found.state(); (seen & (tested | flags)) != (kValid | flags);)
+      [[unlikely]] {
+        if ((seen & tested) != kValid) {
+          return false;
+        }
+        if (found.replace(seen, seen | flags)) {
+          break;
+        }
+      }
+    return true;
   }
   // For the name of a pin that is elsewhere. Recovery looks here for an exclusive lock.
   BUFMAP_INLINE static void note_in_slot(Slot& slot, PinName name) noexcept {
@@ -92,10 +132,11 @@ class QuickPins {
   const DirtySet dirty_;
   OverflowPins overflow_;
   PinTable table_;
+  const std::uint32_t hot_after_;
 
  private:
   const std::size_t usual_seat_;
-  const std::uint32_t seated_reads_;  // A page with so many reads goes the general way.
+  const std::uint32_t seated_reads_;  // A page with so many reads goes another way.
   const Seat seat_words_[2] = {static_cast<Seat>(self_.seat), static_cast<Seat>(self_.seat + 1)};
   // The serial number starts at random, in the lower half. So every run takes the same slots.
   std::uint64_t ticket_ = random_ticket(this) % (1ULL << (PinName::kSlotShift - 1)) >>
@@ -104,8 +145,8 @@ class QuickPins {
   std::uint64_t ticket_step_ = PinName::kNextTicket;
   std::uint64_t in_slot_[2] = {PinName::kind(kInSlot, LockMode::none),
                                PinName::kind(kInSlot, LockMode::shared)};
-  std::uint64_t in_seat_[2] = {PinName::kind(kFirstSeat + Place(usual_seat_), LockMode::none),
-                               PinName::kind(kFirstSeat + Place(usual_seat_), LockMode::shared)};
+  std::uint64_t in_seat_[2] = {PinName::kind(in_seat(unsigned(usual_seat_)), LockMode::none),
+                               PinName::kind(in_seat(unsigned(usual_seat_)), LockMode::shared)};
   std::uint64_t reader_bits_ = kReaderBits;
   std::uint64_t in_lock_ = PinName::kind(kInLock, LockMode::exclusive);
 };
@@ -155,21 +196,15 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
     found.set_reads(0);
     found.begin_change();
   } else {
-    if constexpr (Design::kNamesHolders) {
-      const std::uint32_t reads = found.reads() + 1;
-      if (reads >= seated_reads_) [[unlikely]] {
-        return stay_out();
-      }
-      found.set_reads(reads);
-      if (!found.try_sit(usual_seat_, seat_word(kMode))) [[unlikely]] {
-        return stay_out();
-      }
-      set_name(pin, name = {name.bits + in_seat_[kReads]});
-    } else {
-      BUFMAP_ASSERT(!kReads);
-      found.count_pins(1);
-      set_name(pin, name = name.with(kCounted, kMode));
+    const std::uint32_t reads = found.reads() + 1;
+    if (reads >= seated_reads_) [[unlikely]] {
+      return stay_out();
     }
+    found.set_reads(reads);
+    if (!found.try_sit(usual_seat_, seat_word(kMode))) [[unlikely]] {
+      return stay_out();
+    }
+    set_name(pin, name = {name.bits + in_seat_[kReads]});
     if ((found.state() & kTested) != kValid || !found.holds(tag)) [[unlikely]] {
       return false;
     }
@@ -200,7 +235,7 @@ BUFMAP_INLINE bool QuickPins<Design>::try_share_quickly(Pin& pin) noexcept {
     set_name(pin, shared);
     return (held.state() & (kHot | kWriter)) == kHot;
   }
-  if (!is_in(pin, kFirstSeat) || (held.state() & kWriter) != 0) [[unlikely]] {
+  if (!is_in(pin, kInSeat) || (held.state() & kWriter) != 0) [[unlikely]] {
     return false;
   }
   held.set_seat(seat_of(pin), seat_word(LockMode::shared));
@@ -248,11 +283,11 @@ BUFMAP_INLINE bool QuickPins<Design>::try_release_quickly(Pin& pin) noexcept {
     held.end_change();
     note_in_slot(slot, {});
     held.end_exclusion(self_);
-  } else if (is_in(pin, kFirstSeat)) [[likely]] {
-    const unsigned seat = seat_of(pin);
+  } else if (is_in(pin, kInSeat)) [[likely]] {
+    const std::size_t seat = seat_of(pin);
     pin = {};
     slot.store(0, relaxed);
-    held.set_seat(seat, 0);
+    held.leave_seat(seat);
     held.wake_drainers();
   } else {
     return false;  // An empty Pin comes here too, since it matches an empty slot.
@@ -260,32 +295,34 @@ BUFMAP_INLINE bool QuickPins<Design>::try_release_quickly(Pin& pin) noexcept {
   return true;
 }
 
-// A free slot is better, and a client with nothing listed probably has one.
+// A free slot is better, and a client with nothing listed probably has one. But in a pool that is
+// never hot only the exclusive lock can use it. There the count of reads serves to keep
+// try_pin_quickly() from a seat that is taken.
 template <class Design>
-BUFMAP_INLINE bool QuickPins<Design>::try_pin_listed(const Tag& tag, LockMode mode,
+template <LockMode kMode>
+BUFMAP_INLINE bool QuickPins<Design>::try_pin_listed(const Tag& tag, PinName name,
                                                      Pin& pin) noexcept {
-  constexpr Word kTested = kValid | kWriter | kBarsPins;
-  const BufferId buffer = pin.buffer;
+  constexpr LockMode kTaken = kMode == LockMode::shared ? kMode : LockMode::none;
+  const BufferId buffer = name.buffer();
   Descriptor& found = descriptor(buffer);
-  Word seen = found.state();
-  if (table_.size() == 0 || !table_.has_room(kSlots + 1) || name_of(pin).place() != kNowhere ||
-      slot_of(name_of(pin)).equals(0) || found.block() != tag.block || (seen & kTested) != kValid)
-      [[unlikely]] {
-    return false;
-  }
-  Place place = try_sit(found, mode);
-  Word flags = 0;
-  if (place == kNowhere) [[unlikely]] {
-    flags = flags_of(place = kInOverflow, mode);
-    if (((seen & flags) != flags && !found.replace(seen, seen | flags)) ||
-        overflow_.add(buffer, bits_of(mode)) != Status::ok) {
+  if (table_.size() == 0 || slot_of(name).equals(0)) [[unlikely]] {
+    if (kMode == LockMode::exclusive || hot_after_ != BufferPool::kNeverHot) {
       return false;
     }
+    found.set_reads(found.has_room_in(usual_seat_) ? 0 : seated_reads_);
   }
-  if ((found.state() & (kTested | flags)) != (kValid | flags) || !found.holds(tag)) [[unlikely]] {
-    return set_name(pin, name_of(pin).with(place, mode)), false;
+  Spot spot;
+  if (name.place() != kNowhere || !table_.has_spare() || found.block() != tag.block ||
+      (found.state() & (kValid | kWriter | kBarsPins)) != kValid ||
+      enter(buffer, kTaken, 0, spot, name) != Status::ok) [[unlikely]] {
+    return false;
   }
-  set_name(pin, table_.add(buffer, mode, place));
+  const bool is_in =
+      is_seat(spot.place()) ? admits(found, kInSeat, kTaken) : admits(found, kInOverflow, kTaken);
+  if (!is_in || !found.holds(tag)) [[unlikely]] {
+    return set_name(pin, name_of(pin).with(spot.place(), kTaken)), false;
+  }
+  set_name(pin, table_.add(buffer, kTaken, spot));
   locator.count_hit(found);
   return true;
 }
@@ -293,15 +330,15 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_listed(const Tag& tag, LockMode mo
 template <class Design>
 BUFMAP_INLINE bool QuickPins<Design>::try_share_listed(Pin& pin) noexcept {
   HeldPin* const listed = table_.find(name_of(pin));
-  if (listed == nullptr || !is_seat(listed->place) || !locator.is_quick()) {
+  if (listed == nullptr || !is_seat(listed->spot.place()) || !locator.is_quick()) {
     return false;
   }
   Descriptor& held = descriptor(pin.buffer);
   if ((held.state() & kWriter) != 0) [[unlikely]] {
     return false;
   }
-  held.set_seat(listed->place % kSeats, seat_word(LockMode::shared));
-  set_name(pin, table_.change(*listed, LockMode::shared, listed->place));
+  held.set_seat(seat_of(listed->spot.place()), seat_word(LockMode::shared));
+  set_name(pin, table_.change(*listed, LockMode::shared));
   return (held.state() & kWriter) == 0;
 }
 
@@ -314,24 +351,37 @@ BUFMAP_INLINE bool QuickPins<Design>::try_release_listed(Pin& pin) noexcept {
     return false;
   }
   const BufferId buffer = pin.buffer;
-  const Place place = listed->place;
-  table_.remove(*listed);
+  Spot spot = listed->spot;
+  table_.remove(*listed, mode);
   pin = {};
-  leave(buffer, place, mode);
+  leave(buffer, spot, mode);
   return true;
 }
 
 template <class Design>
-BUFMAP_INLINE void QuickPins<Design>::leave(BufferId buffer, Place place, LockMode mode) noexcept {
+BUFMAP_INLINE Status QuickPins<Design>::enter(BufferId buffer, LockMode mode, std::size_t slots,
+                                              Spot& spot, PinName& name) noexcept {
+  if (const Place seat = try_sit(descriptor(buffer), mode); seat != kNowhere) {
+    return spot = seat, Status::ok;
+  }
+  if (try_slot(buffer, mode, slots, name)) {
+    return spot = kInSlot, Status::ok;
+  }
+  OverflowPins::Hint hint = 0;
+  const Status status = overflow_.add(buffer, bits_of(mode), hint);
+  spot = {kInOverflow, hint};
+  return status;
+}
+
+template <class Design>
+BUFMAP_INLINE void QuickPins<Design>::leave(BufferId buffer, Spot spot, LockMode mode) noexcept {
   Descriptor& held = descriptor(buffer);
-  if (is_seat(place)) [[likely]] {
-    held.set_seat(place % kSeats, 0);
-  } else if (place == kInLock) {
+  if (is_seat(spot.place())) [[likely]] {
+    held.leave_seat(seat_of(spot.place()));
+  } else if (spot.place() == kInOverflow) {
+    overflow_.remove(buffer, bits_of(mode), spot.hint());
+  } else if (spot.place() == kInLock) {
     held.end_exclusion(self_);
-  } else if (place == kInOverflow) {
-    overflow_.remove(buffer, bits_of(mode));
-  } else if (!Design::kNamesHolders && place == kCounted) {
-    held.count_pins(-1);
   }
   held.wake_drainers();
 }

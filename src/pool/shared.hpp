@@ -1,11 +1,10 @@
 // A pool's shared memory: sizing, creating and opening it, and what needs no client.
 //
 // The benchmarks run the same code over PostgreSQL's designs, so a Design says what the parts are:
-//   Map            the mapping, which has the interface of BareTable
-//   MapClient      has that of BareClient
-//   Descriptor     pool::Descriptor, or a class that is derived from it
-//   kHasHints      whether a get guesses its buffer, or always asks the mapping
-//   kNamesHolders  whether pins have places, or are only counted and leave locking to the design
+//   Map         the mapping, which has the interface of BareTable
+//   MapClient   has that of BareClient
+//   Descriptor  pool::Descriptor, or a derived class, which may seat pins in its own way
+//   kHasHints   whether a get guesses its buffer, or always asks the mapping
 #pragma once
 
 #include <bufmap/detail/os/stamp.hpp>
@@ -260,7 +259,7 @@ class Shared {
     bool writer_has_pin = writer < clients.count() && overflow.bits(writer, buffer) != 0;
     for (unsigned i = 0; i < kSeats; ++i) {
       const std::uint32_t seat = held.seat(i);
-      count.pins += Design::kNamesHolders ? seat != 0 : seat / 2;
+      count.pins += seat != 0;
       count.readers += seat % 2;
       writer_has_pin |= seat != 0 && seat >> 1 == writer + 1;
     }
@@ -348,7 +347,7 @@ class Shared {
   Shared(Memory memory, const Config& checked, const Layout& layout, const Map& table) noexcept
       : config(checked),
         buffers(static_cast<BufferId>(checked.buffers)),
-        hot_after(Design::kNamesHolders ? reads_to_heat(checked) : BufferPool::kNeverHot),
+        hot_after(reads_to_heat(checked)),
         prediction_pause(kPredicts && checked.buffers >= kFewestPredicted ? kPredictionPause
                                                                           : kEndlessPause),
         header(reinterpret_cast<Header*>(memory.data())),

@@ -181,16 +181,23 @@ TEST(PoolLocksModel, ClientsThatWantOneEntryOfTheOverflowEachKeepTheirOwnBits) {
           ASSERT_GE(high, 128U);
         }
         OverflowPins first(table, low), second(table, high);
+        OverflowPins::Hint hints[2] = {};
+        if (model::choose(2) == 1) {  // A client's first claim is never a quick one.
+          for (OverflowPins* const pins : {&first, &second}) {
+            EXPECT_EQ(pins->add(0, kPinBit), Status::ok);
+            pins->remove(0, kPinBit);
+          }
+        }
         const auto pass = [&] {
-          EXPECT_EQ(first.add(0, kPinBit), Status::ok);
+          EXPECT_EQ(first.add(0, kPinBit, hints[0]), Status::ok);
           model::require(table.bits(low, 0) == kPinBit, "a pin is lost");
-          first.remove(0, kPinBit);
+          first.remove(0, kPinBit, hints[0]);
         };
         // The reader of a displaced entry, and its writer, cannot both miss the other.
         detail::Atomic<std::uint32_t> has_writer{0};
         bool reads = false, writes = false;
         const auto read = [&] {
-          EXPECT_EQ(second.add(0, kPinBit | kReadBit), Status::ok);
+          EXPECT_EQ(second.add(0, kPinBit | kReadBit, hints[1]), Status::ok);
           reads = has_writer.load(detail::relaxed) == 0;
         };
         const auto write = [&] {
@@ -210,8 +217,9 @@ TEST(PoolLocksModel, APinThatIsListedIsNeverOnAnotherPageOrBesideAWriter) {
   search([] {
     World world(2, kCold);
     std::vector<bufmap_page> others(kSlots + 1);
-    for (bufmap_page& other : others) {
-      other = world.get(0, 2, LockMode::none);
+    const std::size_t seated = model::choose(2) * kSeats;  // Then the pin is in the overflow.
+    for (std::size_t i = 0; i < others.size(); ++i) {
+      others[i] = world.get(0, i < seated ? 0 : 2, LockMode::none);
     }
     world.read(0, 0);
     const bool pin_first = model::choose(2) == 1;

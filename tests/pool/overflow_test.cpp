@@ -63,6 +63,24 @@ TEST(PoolOverflow, TakesTwoPinsForEachBufferAndSixForEachClient) {
   }
 }
 
+TEST(PoolOverflow, KeepsADisplacedEntryOnceItsHomeIsEmpty) {
+  Placed<BufferPool> pool({512, 1024, kSmallPage});
+  const detail::pool::Overflow table = SharedPool::open(pool.memory())->overflow;
+  std::uint32_t low = 0, high = 1023;
+  while (&table.home(low, 0) != &table.home(high, 0)) {
+    high -= (low = (low + 1) % 512) == 0 ? 1U : 0U;
+    ASSERT_GE(high, 512U);
+  }
+  OverflowPins first(table, low), second(table, high);
+  OverflowPins::Hint hint = 0;
+  ASSERT_EQ(first.add(0, kPinBit), Status::ok);
+  ASSERT_EQ(second.add(0, kPinBit, hint), Status::ok);
+  first.remove(0, kPinBit);
+  ASSERT_EQ(second.add(1, kPinBit, hint), Status::ok);
+  EXPECT_EQ(table.bits(high, 0), kPinBit);
+  EXPECT_EQ(table.bits(high, 1), kPinBit);
+}
+
 // Every seat is taken, as if by clients that stopped there. The client's slots are taken too.
 class FullOverflow : public testing::Test {
  protected:
@@ -133,6 +151,29 @@ TEST_F(FullOverflow, RefusesNoClientThatHasAFreeSlot) {
   }
 }
 
+// The serial numbers in the names of its pins wrap many times.
+TEST_F(FullOverflow, NeverOverlooksTheOneFreeSlot) {
+  slotted.pop_back();
+  fill();
+  for (std::uint32_t i = 0; i < 100'000; ++i) {
+    ASSERT_TRUE(client.get_exclusive(block(1))) << i;
+  }
+}
+
+TEST_F(FullOverflow, GivesBackThePlacesOfAnExtensionThatFails) {
+  Pages added(3);
+  const std::uint64_t pins = pool->stats().pins;
+  Storage broken = files;
+  broken.write = [](void*, const Tag*, const void*) -> int { return BUFMAP_E_NO_SPACE; };
+  PoolClient other = *pool->attach(broken);
+  Pages others(kSlots);
+  for (Page& page : others) {
+    page = *other.get(block(0));
+  }
+  EXPECT_EQ(other.extend(block(0), added), Status::no_space);
+  EXPECT_EQ(pool->stats().pins, pins + kSlots);
+}
+
 TEST_F(FullOverflow, FailsNoChangeOfAHeldPinsLock) {
   Page page = *client.get_exclusive(block(1));
   fill();
@@ -158,13 +199,14 @@ TEST_F(FullOverflow, FailsAMissOrAnExtensionAndFreesItsBuffers) {
   Pages added(3);
   EXPECT_EQ(client.extend(block(0), added), Status::too_many_pins);
   EXPECT_FALSE(added[0] || added[1] || added[2]);
+  EXPECT_EQ(*client.size(block(0)), kBlocks);
 
   empty();
   set_seats(0);
   slotted.clear();
   EXPECT_EQ(pool->stats().pins, 0U);
-  EXPECT_EQ(pool->stats().used, 2U);
-  Pages all(kBuffers - kBlocks - 3), old(kBlocks + 3);
+  EXPECT_EQ(pool->stats().used, 1U);
+  Pages all(kBuffers - kBlocks), old(kBlocks);
   EXPECT_EQ(client.get_range(block(0), old), Status::ok);
   EXPECT_EQ(client.extend(block(0), all), Status::ok);
 }

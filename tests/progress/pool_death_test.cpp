@@ -457,6 +457,52 @@ TEST(PoolRevokerDeaths, OpenNoBufferThatHasNoPage) {
   EXPECT_GT(revocations, 0U);
 }
 
+// Two clients want one entry of the overflow, so the second to come is displaced.
+TEST(PoolOverflowDeaths, LeaveNoEntryOfTheDeadWhereKeysCollide) {
+  using namespace detail::pool;
+  Placed<BufferPool> pool({.buffers = 512, .max_clients = 1024, .page_size = kBytesOfPage});
+  const detail::SharedPool shared = *detail::SharedPool::open(pool.memory());
+  const Overflow& table = shared.overflow;
+  std::uint32_t dead = 0, live = 1023;
+  while (&table.home(dead, 0) != &table.home(live, 0)) {
+    live -= (dead = (dead + 1) % 512) == 0 ? 1U : 0U;
+    ASSERT_GE(live, 512U);
+  }
+  const auto pass = [](OverflowPins& pins, BufferId buffer, const std::function<void()>& holding) {
+    OverflowPins::Hint hint = 0;
+    ASSERT_EQ(pins.add(buffer, kPinBit, hint), Status::ok);
+    ASSERT_EQ(pins.add(buffer, kReadBit), Status::ok);
+    holding();
+    pins.remove(buffer, kPinBit | kReadBit, hint);
+  };
+  OverflowPins survivor(table, live);
+  pass(survivor, 0, [] {});
+  const std::vector<std::byte> empty(pool.memory().begin(), pool.memory().end());
+  for (const bool is_displaced : {true, false}) {
+    for_each_step([&](unsigned step) {
+      SCOPED_TRACE(testing::Message() << "displaced " << is_displaced << ", killed at " << step);
+      unsigned steps = 0;
+      const auto die = [&] {
+        OverflowPins doomed(table, dead);
+        const auto read = [&] { pass(doomed, 0, [&] { pass(doomed, 1, [] {}); }); };
+        steps = Process::run([&] { read(), read(); }, {.killed_at = step});
+      };
+      if (!is_displaced) {
+        die();
+      }
+      pass(survivor, 0, [&] {
+        if (is_displaced) {
+          die();
+        }
+        table.forget(dead);
+        EXPECT_EQ(table.bits(live, 0), kPinBit | kReadBit);
+      });
+      EXPECT_TRUE(std::ranges::equal(pool.memory(), empty));
+      return steps;
+    });
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Paths, PoolReaderDeaths, testing::ValuesIn(kPaths),
                          testing::PrintToStringParamName());
 

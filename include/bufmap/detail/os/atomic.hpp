@@ -86,8 +86,10 @@ class Atomic {
   BUFMAP_INLINE bool equals(T value, [[maybe_unused]] Site site = Site()) const noexcept {
 #if defined(__x86_64__) && !defined(BUFMAP_OBSERVED)
     bool same;
-    static_assert(sizeof(T) >= 4);
-    if constexpr (sizeof(T) == 4) {  // NOLINT(bugprone-branch-clone): their widths differ.
+    static_assert(sizeof(T) >= 2);
+    if constexpr (sizeof(T) == 2) {  // NOLINT(bugprone-branch-clone): their widths differ.
+      asm volatile("cmp{w %2, %1| %1, %2}" : "=@cce"(same) : "m"(value_), "re"(value));
+    } else if constexpr (sizeof(T) == 4) {
       asm volatile("cmp{l %2, %1| %1, %2}" : "=@cce"(same) : "m"(value_), "re"(value));
     } else {
       asm volatile("cmp{q %2, %1| %1, %2}" : "=@cce"(same) : "m"(value_), "re"(value));
