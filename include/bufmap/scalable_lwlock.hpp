@@ -155,8 +155,12 @@ class BUFMAP_ANALYSIS(capability("mutex")) ScalableLWLock::Client {
     if (state_.key - bits_of(held) != generation) [[unlikely]] {
       return give_up_slowly(held);
     }
-    state_.key = generation;
-    leave(held);
+    if (held == LockMode::shared) {
+      state_.key = generation;
+      leave(held);
+    } else {  // The store would lengthen the hold.
+      state_.lock->unlock_and_store(state_.key, generation);
+    }
   }
 
   BUFMAP_INLINE bool enter(LockMode wanted, detail::Instant deadline) noexcept {

@@ -60,7 +60,7 @@ void BiasedLock::cover(std::uint32_t index) noexcept {
   for (std::uint32_t seen = covered_.load(seq_cst);
        seen <= index && !covered_.compare_exchange(seen, index + 1, seq_cst, seq_cst);) {
   }
-  advance(lines()[index], std::uint64_t{(index + 1) * 0x9E37'79B9} << 32);
+  advance(lines()[index], (std::uint64_t{index} + 1) * 0x9E37'79B9 << 32);
 }
 
 // The caller has marked its line in vain, or has begun a visit and must back out of the count.

@@ -98,6 +98,12 @@ class BiasedLock {
     lock_.wake_drainer(before);
   }
   BUFMAP_INLINE void unlock() noexcept { lock_.unlock(); }
+  // The store comes after the hold, and before any wake-up, which thus stays a tail call.
+  BUFMAP_INLINE void unlock_and_store(std::uint64_t& word, std::uint64_t value) noexcept {
+    const CompactLock::Word before = lock_.end_hold(0);
+    word = value;
+    lock_.wake_waiters(before);
+  }
   // The hold becomes counted.
   BUFMAP_INLINE void downgrade(ReaderLine& line) noexcept {
     begin_visit(line);

@@ -58,8 +58,8 @@ class CompactLock {
     return back_out_and_wait(deadline);
   }
 
-  BUFMAP_INLINE void unlock() noexcept { end_hold(0); }
-  BUFMAP_INLINE void downgrade() noexcept { end_hold(kReader); }
+  BUFMAP_INLINE void unlock() noexcept { wake_waiters(end_hold(0)); }
+  BUFMAP_INLINE void downgrade() noexcept { wake_waiters(end_hold(kReader)); }
   BUFMAP_INLINE void unlock_shared() noexcept { wake_drainer(remove_reader()); }
 
   // Waits until the writer that now holds or is next has left. False at once if there is none.
@@ -125,8 +125,10 @@ class CompactLock {
     return replace(seen, rest | ((seen & kReaders) == 0 ? kExclusive : kWriter));
   }
 
-  BUFMAP_INLINE void end_hold(Word readers) noexcept {
-    const Word before = state_.fetch_add(kDeparture - kExclusive + readers, release);
+  BUFMAP_INLINE Word end_hold(Word readers) noexcept {
+    return state_.fetch_add(kDeparture - kExclusive + readers, release);
+  }
+  BUFMAP_INLINE void wake_waiters(Word before) const noexcept {
     if ((before & (kHeld | kHandoff | kSleepers)) != kHeld) [[unlikely]] {
       after_writer(before);
     }
