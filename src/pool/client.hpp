@@ -172,6 +172,10 @@ class Client {
   Status get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept;
   template <LockMode kMode>
   Status get_again(const Tag& tag, PinName name, Pin& pin) noexcept;
+  template <LockMode kMode>
+  Status get_anywhere(const Tag& tag, Pin& pin) noexcept;
+  template <LockMode kMode>
+  Status get_cold(const Tag& tag, PinName name, Pin& pin) noexcept;
   Status lock_or_release(Pin& pin) noexcept;
   Status try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   template <LockMode kMode, Contents kContents = Contents::wanted>
@@ -229,9 +233,19 @@ BUFMAP_INLINE Status Client<Design>::get_in(const Tag& tag, BufferId buffer, Pin
   if (kDebugChecks && kMode != LockMode::none && pins_.descriptor(buffer).holds(tag)) {
     locks_.will_wait_for_lock(buffer);
   }
-  return pins_.template try_pin_quickly<kMode>(buffer, tag, pin)
-             ? Status::ok
-             : get_again<kMode>(tag, name_of(pin), pin);
+  const Attempt attempt = pins_.template try_pin_quickly<kMode>(buffer, tag, pin);
+  if (attempt == Attempt::pinned) [[likely]] {
+    return Status::ok;
+  }
+  return pins_.is_cold(attempt) ? get_cold<kMode>(tag, name_of(pin), pin)
+                                : get_again<kMode>(tag, name_of(pin), pin);
+}
+
+template <class Design>
+template <LockMode kMode>
+[[gnu::noinline]] Status Client<Design>::get_cold(const Tag& tag, PinName name, Pin& pin) noexcept {
+  return pins_.template try_pin_cold<kMode>(tag, name, pin) ? Status::ok
+                                                            : get_anywhere<kMode>(tag, pin);
 }
 
 // For a get whose usual place was taken, or whose buffer did not admit it there. The pin's
@@ -243,6 +257,13 @@ template <LockMode kMode>
   if (pins_.template try_pin_listed<kMode>(tag, name, pin)) {
     return kMode == LockMode::exclusive ? lock_or_release(pin) : Status::ok;
   }
+  return get_anywhere<kMode>(tag, pin);
+}
+
+// For a get that every quick way has failed.
+template <class Design>
+template <LockMode kMode>
+[[gnu::noinline]] Status Client<Design>::get_anywhere(const Tag& tag, Pin& pin) noexcept {
   const BufferId buffer = pins_.back_out(pin);
   Status status = pins_.may_pin();
   if (status == Status::ok) {
@@ -369,11 +390,16 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
       continue;
     }
     if (locator().is_quick()) {
-      if (pins_.template try_pin_quickly<LockMode::none>(buffers[i], tags[i], pins[i]) ||
-          pins_.template try_pin_listed<LockMode::none>(tags[i], name_of(pins[i]), pins[i])) {
+      Pin& pin = pins[i];
+      const Attempt attempt =
+          pins_.template try_pin_quickly<LockMode::none>(buffers[i], tags[i], pin);
+      if (attempt == Attempt::pinned ||
+          (pins_.is_cold(attempt)
+               ? pins_.template try_pin_cold<LockMode::none>(tags[i], name_of(pin), pin)
+               : pins_.template try_pin_listed<LockMode::none>(tags[i], name_of(pin), pin))) {
         continue;
       }
-      pins_.back_out(pins[i]);
+      pins_.back_out(pin);
     }
     if (pins_.try_pin(buffers[i], Key::load(tags[i]), LockMode::none, pins[i]) == Status::ok) {
       pins_.locator.count_hit(session_.pool.descriptor(buffers[i]));

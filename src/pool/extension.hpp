@@ -159,7 +159,8 @@ template <class Design>
   for (Pin& pin : pins.subspan(pins_.count_free_slots())) {
     Spot spot;
     PinName name = name_of(pin);
-    if (const Status status = pins_.enter(pin.buffer, LockMode::exclusive, 0, spot, name);
+    if (const Status status = pins_.enter(pool_.descriptor(pin.buffer), pin.buffer,
+                                          LockMode::exclusive, 0, spot, name);
         status != Status::ok) {
       static_cast<void>(recover_when_full(pool_, status));  // For the caller's next try.
       return status;

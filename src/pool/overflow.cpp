@@ -4,22 +4,8 @@
 
 namespace bufmap::detail::pool {
 
-BUFMAP_INLINE void OverflowPins::count_repeats(Repeats::Counts& counts, int change,
-                                               PinBits bits) noexcept {
-  const auto each = static_cast<std::uint32_t>(change);
-  repeated_ += (bits & kPinBit) * each;
-  counts.pins += (bits & kPinBit) * each;
-  counts.readers += bits / kReadBit * each;
-}
-
-// A page that is already repeated needs no look at its entry.
 [[gnu::noinline]] Status OverflowPins::add(BufferId buffer, PinBits bits) noexcept {
-  Repeats::Counts* const counts = repeats_.find(buffer);
-  if ((repeated_bits(counts) & bits) != bits) {
-    return add_to_entry(buffer, bits);
-  }
-  count_repeats(*counts, 1, bits);
-  return summarize(1, bits), Status::ok;
+  return try_repeat(repeats_.find(buffer), 1, bits) ? Status::ok : add_to_entry(buffer, bits);
 }
 
 [[gnu::noinline]] Status OverflowPins::add_to_entry(BufferId buffer, PinBits bits) noexcept {

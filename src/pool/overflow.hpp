@@ -216,6 +216,7 @@ class OverflowPins {
                                                   : kPinBit | (counts->readers != 0 ? kReadBit : 0);
   }
   void count_repeats(Repeats::Counts& counts, int change, PinBits bits) noexcept;
+  bool try_repeat(Repeats::Counts* counts, int change, PinBits bits) noexcept;
   Status add_to_entry(BufferId buffer, PinBits bits) noexcept;
   void remove_from_entry(BufferId buffer, PinBits cleared, PinBits bits) noexcept;
   Status claim(std::uint64_t key, std::uint64_t added) noexcept;
@@ -225,7 +226,7 @@ class OverflowPins {
   // Adds `change` to the count of pins if `bits` has one, and to that of the entries at `turn`.
   void summarize(int change, PinBits bits, std::uint32_t turn = 0) noexcept;
 
-  const Overflow& table_;
+  const Overflow table_;
   Overflow::Entry& shared_summary_;
   const std::uint64_t first_key_;
   const std::uint32_t client_;
@@ -243,6 +244,24 @@ BUFMAP_INLINE void OverflowPins::summarize(int change, PinBits bits, std::uint32
     summary_ = (entries_[level] += change) != 0 ? summary_ | bit : summary_ & ~bit;
   }
   shared_summary_.store(summary_, release);
+}
+
+BUFMAP_INLINE void OverflowPins::count_repeats(Repeats::Counts& counts, int change,
+                                               PinBits bits) noexcept {
+  const auto each = static_cast<std::uint32_t>(change);
+  repeated_ += (bits & kPinBit) * each;
+  counts.pins += (bits & kPinBit) * each;
+  counts.readers += bits / kReadBit * each;
+}
+
+// A page that is already repeated needs no look at its entry.
+BUFMAP_INLINE bool OverflowPins::try_repeat(Repeats::Counts* counts, int change,
+                                            PinBits bits) noexcept {
+  if (counts == nullptr || (repeated_bits(counts) & bits) != bits) {
+    return false;
+  }
+  count_repeats(*counts, change, bits);
+  return summarize(change, bits), true;
 }
 
 // It fails only if the entry was empty, and another client has claimed it.
@@ -275,9 +294,9 @@ BUFMAP_INLINE Status OverflowPins::add(BufferId buffer, PinBits bits, Hint& hint
   Overflow::Entry& home = table_.home(key);
   const std::uint64_t value = home.load(relaxed), added = std::uint64_t{bits} << shift;
   const bool has_room =
-      (value & (table_.key_mask_ | added)) == key || (value | summary_ % Overflow::kPinUnit) == 0;
+      (value | summary_ % Overflow::kPinUnit) == 0 || (value & (table_.key_mask_ | added)) == key;
   if (!has_room || !try_set({&home, value, 0}, key | added, bits)) [[unlikely]] {
-    return hint = 0, add(buffer, bits);
+    return hint = 0, try_repeat(repeats_.if_last(buffer), 1, bits) ? Status::ok : add(buffer, bits);
   }
   hint = (&home - &shared_summary_) << 6 | shift;
   return Status::ok;
@@ -285,7 +304,7 @@ BUFMAP_INLINE Status OverflowPins::add(BufferId buffer, PinBits bits, Hint& hint
 
 BUFMAP_INLINE void OverflowPins::remove(BufferId buffer, PinBits bits, Hint hint) noexcept {
   if (hint == 0 || repeated_ != 0) [[unlikely]] {
-    return remove(buffer, bits);
+    return try_repeat(repeats_.if_last(buffer), -1, bits) ? void() : remove(buffer, bits);
   }
   clear((&shared_summary_)[hint >> 6], 0, std::uint64_t{bits} << (hint & 63), bits);
 }

@@ -152,6 +152,9 @@ template <class Design>
       spot = record.listed->spot;
       table_.remove(*record.listed, mode);
     } else if (record.place != kInSlot) {
+      if (record.place == kInOverflow) {
+        this->hints_[name_of(pin).slot()] = 0;
+      }
       note_in_slot(*record.slot, {});
     } else {
       set_slot(*record.slot, {});
@@ -208,7 +211,8 @@ Status Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin
     PinName name = PinName::of(0, mode, buffer);
     Spot spot = kInSlot;
     if (!is_popular || !this->try_slot(buffer, mode, slots_worth_trying(), name)) {
-      if (const Status status = enter(buffer, mode, kSlots, spot, name); status != Status::ok) {
+      if (const Status status = enter(found, buffer, mode, kSlots, spot, name);
+          status != Status::ok) {
         return status;
       }
     }
@@ -264,7 +268,7 @@ template <class Design>
   const bool stays = place == kInLock && find_free_slot(buffer, kSlots, name);
   if (place == kNowhere || (place == kInLock && !stays)) {
     Spot spot;
-    if (const Status status = enter(buffer, mode, place == kNowhere ? kSlots : 0, spot, name);
+    if (const Status status = enter(held, buffer, mode, place == kNowhere ? kSlots : 0, spot, name);
         status != Status::ok) {
       return status;
     }

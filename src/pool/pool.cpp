@@ -169,8 +169,8 @@ void BufferPool::Page::set_log_position(std::uint64_t position) noexcept {
 }
 
 void BufferPool::Page::unpin() noexcept {
-  client_->release(pin_);
   size_ = 0;
+  client_->release(pin_);
 }
 
 Status BufferPool::View::read(std::size_t offset, std::span<std::byte> bytes) const noexcept {

@@ -1,15 +1,20 @@
 // The usual pin, lock and release, each as one straight path with one atomic step. Whatever else
-// happens, they are false, and pins.hpp takes over.
+// happens, they fail, and pins.hpp takes over.
 //
 // A client's pins take turns in its slots, so up to sixteen in a row never meet. Further ones take
 // a seat or the overflow, and are listed in its PinTable, by paths that are only a little longer. A
 // Pin has the name that is recorded for it, so whatever is given a false one changes nothing.
 #pragma once
 
+#include <utility>
+
 #include "pool/pin_table.hpp"
 #include "pool/session.hpp"
 
 namespace bufmap::detail::pool {
+
+// An attempt is unseated if all was well but for the client's usual seat, or the count of reads.
+enum class Attempt { pinned, unseated, failed };
 
 template <class Design>
 class QuickPins {
@@ -25,7 +30,7 @@ class QuickPins {
   // `buffer` may have any page. After a failure the caller calls Pins::back_out(). Only a get
   // counts as a hit, and goes on to wait for the lock.
   template <LockMode kMode, bool kIsGet = true>
-  bool try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
+  Attempt try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
   // These take any Pin. The first may fail with the lock recorded, which the caller then gives up.
   bool try_share_quickly(Pin& pin) noexcept;
   bool try_dirty_quickly(const Pin& pin) noexcept;
@@ -38,9 +43,16 @@ class QuickPins {
   bool try_share_listed(Pin& pin) noexcept;
   bool try_release_listed(Pin& pin) noexcept;
 
+  // In a pool that is never hot, an unseated attempt goes on here. Its slot takes only the name.
+  BUFMAP_INLINE bool is_cold(Attempt attempt) const noexcept {
+    return attempt == Attempt::unseated && hot_after_ == BufferPool::kNeverHot;
+  }
+  template <LockMode kMode>
+  bool try_pin_cold(const Tag& tag, PinName name, Pin& pin) noexcept;
+
   // Fills a place: a seat, or else one of so many slots, which `name` then names, or else the
   // overflow. Only that can fail.
-  Status enter(BufferId buffer, LockMode mode, std::size_t slots, Spot& spot,
+  Status enter(Descriptor& held, BufferId buffer, LockMode mode, std::size_t slots, Spot& spot,
                PinName& name) noexcept;
   // For any place but a slot.
   void leave(BufferId buffer, Spot spot, LockMode mode) noexcept;
@@ -132,10 +144,22 @@ class QuickPins {
   const DirtySet dirty_;
   OverflowPins overflow_;
   PinTable table_;
+  // For a pin in the overflow whose name is in a slot. Its release zeroes it.
+  OverflowPins::Hint hints_[kSlots] = {};
   const std::uint32_t hot_after_;
 
  private:
-  const std::size_t usual_seat_;
+  bool try_place(Descriptor& found, const Tag& tag, PinName name, LockMode mode, Spot& spot,
+                 Pin& pin) noexcept;
+  void release_from_overflow(Pin& pin) noexcept;
+
+  BUFMAP_INLINE void prefer_seat(std::size_t seat) noexcept {
+    usual_seat_ = seat;
+    in_seat_[0] = PinName::kind(in_seat(unsigned(seat)), LockMode::none);
+    in_seat_[1] = PinName::kind(in_seat(unsigned(seat)), LockMode::shared);
+  }
+
+  std::size_t usual_seat_;
   const std::uint32_t seated_reads_;  // A page with so many reads goes another way.
   const Seat seat_words_[2] = {static_cast<Seat>(self_.seat), static_cast<Seat>(self_.seat + 1)};
   // The serial number starts at random, in the lower half. So every run takes the same slots.
@@ -155,8 +179,8 @@ class QuickPins {
 // hint almost never passes. The name in `pin` says which place has been entered, for back_out().
 template <class Design>
 template <LockMode kMode, bool kIsGet>
-BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag,
-                                                      Pin& pin) noexcept {
+BUFMAP_INLINE Attempt QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag& tag,
+                                                         Pin& pin) noexcept {
   constexpr bool kReads = kMode == LockMode::shared;
   constexpr Word kTested =
       kValid | kHot | kWriter | kBarsPins |
@@ -165,7 +189,7 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
   pin.data = locator.page(buffer);
   PinName name = next_name(buffer);
   Slot& slot = slot_of(name);
-  const auto stay_out = [&] { return set_name(pin, name), false; };
+  const auto stay_out = [&](Attempt why = Attempt::failed) { return set_name(pin, name), why; };
   // In a long batch the slot is usually taken, so a plain pin looks there first.
   constexpr bool kSlotFirst = kMode == LockMode::none;
   if ((kSlotFirst && !slot.equals(0)) || found.block() != tag.block) [[unlikely]] {
@@ -176,11 +200,11 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
     set_name(pin, name = {name.bits + in_slot_[kReads]});
     if (std::uint64_t empty = 0; !slot.compare_exchange(empty, name.bits, seq_cst, relaxed))
         [[unlikely]] {
-      return forget_place(pin), false;
+      return forget_place(pin), Attempt::failed;
     }
     fence_after_modify();  // Pairs with the fence in find_slot().
     if ((found.state() & kTested) != (kValid | kHot) || !found.holds(tag)) [[unlikely]] {
-      return false;
+      return Attempt::failed;
     }
   } else if ((seen & kTested) != kValid || (!kSlotFirst && !slot.equals(0))) [[unlikely]] {
     return stay_out();
@@ -190,7 +214,7 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
     }
     set_name(pin, name = {name.bits + in_lock_});
     if (found.is_read(reader_bits_) || !found.holds(tag)) [[unlikely]] {
-      return false;
+      return Attempt::failed;
     }
     note_in_slot(slot, name);
     found.set_reads(0);
@@ -198,22 +222,22 @@ BUFMAP_INLINE bool QuickPins<Design>::try_pin_quickly(BufferId buffer, const Tag
   } else {
     const std::uint32_t reads = found.reads() + 1;
     if (reads >= seated_reads_) [[unlikely]] {
-      return stay_out();
+      return stay_out(Attempt::unseated);
     }
     found.set_reads(reads);
     if (!found.try_sit(usual_seat_, seat_word(kMode))) [[unlikely]] {
-      return stay_out();
+      return stay_out(Attempt::unseated);
     }
     set_name(pin, name = {name.bits + in_seat_[kReads]});
     if ((found.state() & kTested) != kValid || !found.holds(tag)) [[unlikely]] {
-      return false;
+      return Attempt::failed;
     }
     slot.store(name.bits, relaxed);
   }
   if constexpr (kIsGet) {
     locator.count_hit(found);
   }
-  return true;
+  return Attempt::pinned;
 }
 
 template <class Design>
@@ -289,41 +313,79 @@ BUFMAP_INLINE bool QuickPins<Design>::try_release_quickly(Pin& pin) noexcept {
     slot.store(0, relaxed);
     held.leave_seat(seat);
     held.wake_drainers();
+  } else if (is_in(pin, kInOverflow)) {
+    release_from_overflow(pin);
   } else {
     return false;  // An empty Pin comes here too, since it matches an empty slot.
   }
   return true;
 }
 
-// A free slot is better, and a client with nothing listed probably has one. But in a pool that is
-// never hot only the exclusive lock can use it. There the count of reads serves to keep
-// try_pin_quickly() from a seat that is taken.
+template <class Design>
+[[gnu::noinline]] void QuickPins<Design>::release_from_overflow(Pin& pin) noexcept {
+  PinName name = name_of(pin);
+  const OverflowPins::Hint hint = std::exchange(hints_[name.slot()], 0);
+  const LockMode mode = lock_mode(pin);
+  pin = {};
+  slot_of(name).store(0, relaxed);
+  leave(name.buffer(), {kInOverflow, hint}, mode);
+}
+
+// A free slot is better, and a client with nothing listed probably has one.
 template <class Design>
 template <LockMode kMode>
 BUFMAP_INLINE bool QuickPins<Design>::try_pin_listed(const Tag& tag, PinName name,
                                                      Pin& pin) noexcept {
   constexpr LockMode kTaken = kMode == LockMode::shared ? kMode : LockMode::none;
-  const BufferId buffer = name.buffer();
-  Descriptor& found = descriptor(buffer);
-  if (table_.size() == 0 || slot_of(name).equals(0)) [[unlikely]] {
-    if (kMode == LockMode::exclusive || hot_after_ != BufferPool::kNeverHot) {
-      return false;
-    }
-    found.set_reads(found.has_room_in(usual_seat_) ? 0 : seated_reads_);
-  }
+  Descriptor& found = descriptor(name.buffer());
   Spot spot;
-  if (name.place() != kNowhere || !table_.has_spare() || found.block() != tag.block ||
+  if (table_.size() == 0 || slot_of(name).equals(0) || name.place() != kNowhere ||
+      !table_.has_spare() || found.block() != tag.block ||
       (found.state() & (kValid | kWriter | kBarsPins)) != kValid ||
-      enter(buffer, kTaken, 0, spot, name) != Status::ok) [[unlikely]] {
+      !try_place(found, tag, name, kTaken, spot, pin)) [[unlikely]] {
+    return false;
+  }
+  set_name(pin, table_.add(name.buffer(), kTaken, spot));
+  locator.count_hit(found);
+  return true;
+}
+
+// The client moves to the seat that it finds. If there is none, the count of reads keeps
+// try_pin_quickly() from a swap that would fail.
+template <class Design>
+template <LockMode kMode>
+BUFMAP_INLINE bool QuickPins<Design>::try_pin_cold(const Tag& tag, PinName name,
+                                                   Pin& pin) noexcept {
+  Descriptor& found = descriptor(name.buffer());
+  Spot spot;
+  if (!try_place(found, tag, name, kMode, spot, pin)) [[unlikely]] {
+    return false;
+  }
+  if (is_seat(spot.place())) {
+    found.set_reads(0);
+    prefer_seat(seat_of(spot.place()));
+  } else {
+    found.set_reads(BufferPool::kMaxHotAfter);
+    hints_[name.slot()] = spot.hint();
+  }
+  set_name(pin, name = {name.bits + PinName::kind(spot.place(), kMode)});
+  slot_of(name).store(name.bits, relaxed);
+  locator.count_hit(found);
+  return true;
+}
+
+// Takes a seat or the overflow. After a failure, `pin` says which to leave.
+template <class Design>
+BUFMAP_INLINE bool QuickPins<Design>::try_place(Descriptor& found, const Tag& tag, PinName name,
+                                                LockMode mode, Spot& spot, Pin& pin) noexcept {
+  if (enter(found, name.buffer(), mode, 0, spot, name) != Status::ok) [[unlikely]] {
     return false;
   }
   const bool is_in =
-      is_seat(spot.place()) ? admits(found, kInSeat, kTaken) : admits(found, kInOverflow, kTaken);
+      is_seat(spot.place()) ? admits(found, kInSeat, mode) : admits(found, kInOverflow, mode);
   if (!is_in || !found.holds(tag)) [[unlikely]] {
-    return set_name(pin, name_of(pin).with(spot.place(), kTaken)), false;
+    return set_name(pin, name_of(pin).with(spot.place(), mode)), false;
   }
-  set_name(pin, table_.add(buffer, kTaken, spot));
-  locator.count_hit(found);
   return true;
 }
 
@@ -359,9 +421,10 @@ BUFMAP_INLINE bool QuickPins<Design>::try_release_listed(Pin& pin) noexcept {
 }
 
 template <class Design>
-BUFMAP_INLINE Status QuickPins<Design>::enter(BufferId buffer, LockMode mode, std::size_t slots,
-                                              Spot& spot, PinName& name) noexcept {
-  if (const Place seat = try_sit(descriptor(buffer), mode); seat != kNowhere) {
+BUFMAP_INLINE Status QuickPins<Design>::enter(Descriptor& held, BufferId buffer, LockMode mode,
+                                              std::size_t slots, Spot& spot,
+                                              PinName& name) noexcept {
+  if (const Place seat = try_sit(held, mode); seat != kNowhere) {
     return spot = seat, Status::ok;
   }
   if (try_slot(buffer, mode, slots, name)) {

@@ -24,12 +24,18 @@ class Repeats {
     Counts* const found = entries_ ? &place_of(name_of(buffer)) : nullptr;
     return found != nullptr && found->name != 0 ? found : nullptr;
   }
+  // The same, but only for the buffer of the last insert(). It is null for any other.
+  Counts* if_last(BufferId buffer) const noexcept {
+    return buffer == last_buffer_ ? last_ : nullptr;
+  }
   // It is null if memory is short, which cannot happen to a buffer that has a count.
   Counts* insert(BufferId buffer) noexcept {
-    if (Counts* const found = find(buffer)) {
-      return found;
+    last_buffer_ = buffer;
+    last_ = find(buffer);
+    if (last_ == nullptr && (2 * used_ < entries_.size() || rebuild())) {
+      last_ = &add({name_of(buffer), 0, 0});
     }
-    return 2 * used_ < entries_.size() || rebuild() ? &add({name_of(buffer), 0, 0}) : nullptr;
+    return last_;
   }
 
  private:
@@ -67,6 +73,8 @@ class Repeats {
 
   PrivateArray<Counts> entries_;
   std::size_t used_ = 0;
+  BufferId last_buffer_ = 0;
+  Counts* last_ = nullptr;
 };
 
 }  // namespace bufmap::detail::pool

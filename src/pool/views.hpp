@@ -117,10 +117,11 @@ BUFMAP_INLINE bool Views<Design>::try_lock_quickly(BufferId buffer, const Tag& t
   if (!pins_.locator.is_quick() || mode == LockMode::none) {
     return false;
   }
-  const bool is_locked =
+  const Attempt attempt =
       mode == LockMode::shared
           ? pins_.template try_pin_quickly<LockMode::shared, false>(buffer, tag, pin)
           : pins_.template try_pin_quickly<LockMode::exclusive, false>(buffer, tag, pin);
+  const bool is_locked = attempt == Attempt::pinned;
   if (!is_locked) [[unlikely]] {
     pins_.back_out(pin);
   }

@@ -170,6 +170,49 @@ TEST_P(PoolPins, AnUnlockThatFindsNoSeatTakesASlot) {
   EXPECT_EQ(attach().truncate(block(0), 0), Status::page_pinned);
 }
 
+// A get remembers its pin's entry beside the slot, and try_get does not.
+TEST_P(PoolPins, EachReleaseFindsItsOwnPagesEntry) {
+  const auto use_every_slot = [](auto use) {
+    for (std::size_t i = 0; i < detail::pool::kSlots; ++i) {
+      use();
+    }
+  };
+  const auto try_other = [&] { EXPECT_TRUE(client.try_get(block(1))); };
+  use_every_slot([&] { EXPECT_TRUE(client.get(block(0))); });
+  use_every_slot(try_other);
+  use_every_slot(
+      [&] { EXPECT_EQ(client.get(block(0))->lock_for(LockMode::exclusive, 0s), Status::ok); });
+  use_every_slot(try_other);
+  {
+    const Page repeats[] = {*client.get(block(2)), *client.get(block(2))};
+    const Page other = *client.get(block(3));
+    EXPECT_TRUE(client.get(block(3)));
+  }
+  std::vector<BufferPool::CachedPage> listed(kBlocks);
+  ASSERT_EQ(*pool().list(0, listed), kBlocks);
+  for (const BufferPool::CachedPage& page : listed) {
+    ASSERT_EQ(page.pins, 4U) << page.tag.block;
+  }
+  EXPECT_EQ(in_overflow(), 0U);
+}
+
+using PoolColdPins = PoolTest;
+
+TEST_F(PoolColdPins, MoveToAFreeSeatAndLeaveNoOtherClients) {
+  make_relation(1);
+  PoolClient first = start(1, BufferPool::kNeverHot);
+  PoolClient others[detail::pool::kSeats] = {attach(), attach(), attach(), attach()};
+  PoolClient& same_seat = others[detail::pool::kSeats - 1];
+  ASSERT_TRUE(first.get(block(0)));
+  const Page held = *first.get(block(0));
+  for (const LockMode mode : {LockMode::none, LockMode::none, LockMode::shared}) {
+    EXPECT_TRUE(mode == LockMode::none ? same_seat.get(block(0)) : same_seat.get_shared(block(0)));
+    BufferPool::CachedPage listed[1];
+    ASSERT_EQ(*pool().list(0, listed), 1U);
+    EXPECT_EQ(std::pair(listed[0].pins, listed[0].readers), std::pair(1U, 0U));
+  }
+}
+
 using PoolListedPins = PoolTest;
 
 TEST_F(PoolListedPins, KeepNoPageFromBecomingHot) {
