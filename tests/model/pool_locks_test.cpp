@@ -217,7 +217,7 @@ TEST(PoolLocksModel, APinThatIsListedIsNeverOnAnotherPageOrBesideAWriter) {
   search([] {
     World world(2, kCold);
     std::vector<bufmap_page> others(kSlots + 1);
-    const std::size_t seated = model::choose(2) * kSeats;  // Then the pin is in the overflow.
+    const unsigned seated = model::choose(2) * kSeats;  // Then the pin is in the overflow.
     for (std::size_t i = 0; i < others.size(); ++i) {
       others[i] = world.get(0, i < seated ? 0 : 2, LockMode::none);
     }

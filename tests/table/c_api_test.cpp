@@ -91,6 +91,9 @@ TEST_F(TableCApi, CreateInZerosWritesOnlyTheHeader) {
 }
 
 TEST_F(TableCApi, CreateInZerosAllocatesTheBuckets) {
+#ifdef BUFMAP_EMULATED
+  GTEST_SKIP() << "qemu-user ignores MADV_POPULATE_WRITE";
+#endif
   constexpr std::size_t kCapacity = 100'000;
   const std::size_t bytes = bufmap_table_bytes(kCapacity, 2, nullptr);
   void* fresh = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
