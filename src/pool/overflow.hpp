@@ -198,7 +198,7 @@ class OverflowPins {
   // Only a pin can fail, with too_many_pins or out_of_memory.
   Status add(BufferId buffer, PinBits bits) noexcept;
   void remove(BufferId buffer, PinBits bits) noexcept;
-  // The same for a pin, but quick unless it is a repeat or its entry is displaced.
+  // The same for a pin, but quick unless its entry is displaced or several pages have repeats.
   Status add(BufferId buffer, PinBits bits, Hint& hint) noexcept;
   void remove(BufferId buffer, PinBits bits, Hint hint) noexcept;
 

@@ -15,7 +15,7 @@
 
 namespace bufmap::detail::pool {
 
-// Each that a quick release takes is one bit, but for a seat's index, so one step tests for it.
+// Each is one bit, for a quick test. A seat's index uses kInOverflow's, so seats are tested first.
 // kInSlot is the lowest, which a PinTable's tickets leave clear.
 using Place = std::uint32_t;
 inline constexpr Place kNowhere = 0, kInSlot = 1, kInOverflow = 2, kInSeat = 8, kInLock = 16;
