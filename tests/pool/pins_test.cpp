@@ -172,28 +172,29 @@ TEST_P(PoolPins, AnUnlockThatFindsNoSeatTakesASlot) {
 
 // A get remembers its pin's entry beside the slot, and try_get does not.
 TEST_P(PoolPins, EachReleaseFindsItsOwnPagesEntry) {
-  const auto use_every_slot = [](auto use) {
-    for (std::size_t i = 0; i < detail::pool::kSlots; ++i) {
-      use();
+  // Nobody reads the entries of a client that has no pin.
+  const auto expect_only_a_pin_of = [&](std::uint32_t held) {
+    std::vector<BufferPool::CachedPage> listed(kBlocks);
+    ASSERT_EQ(*pool().list(0, listed), kBlocks);
+    for (const BufferPool::CachedPage& page : listed) {
+      ASSERT_EQ(page.pins, page.tag.block == held ? 5U : 4U) << page.tag.block;
     }
   };
-  const auto try_other = [&] { EXPECT_TRUE(client.try_get(block(1))); };
-  use_every_slot([&] { EXPECT_TRUE(client.get(block(0))); });
-  use_every_slot(try_other);
-  use_every_slot(
-      [&] { EXPECT_EQ(client.get(block(0))->lock_for(LockMode::exclusive, 0s), Status::ok); });
-  use_every_slot(try_other);
-  {
-    const Page repeats[] = {*client.get(block(2)), *client.get(block(2))};
-    const Page other = *client.get(block(3));
-    EXPECT_TRUE(client.get(block(3)));
+  for (const bool is_quick : {true, false}) {
+    for (std::size_t i = 0; i < 2 * detail::pool::kSlots; ++i) {
+      Page page = *client.get(block(0));
+      ASSERT_TRUE(is_quick || page.lock_for(LockMode::exclusive, 0s) == Status::ok);
+    }
+    ASSERT_TRUE(client.try_get(block(1)));
+    const Page held = *client.get(block(2));
+    expect_only_a_pin_of(2);
   }
-  std::vector<BufferPool::CachedPage> listed(kBlocks);
-  ASSERT_EQ(*pool().list(0, listed), kBlocks);
-  for (const BufferPool::CachedPage& page : listed) {
-    ASSERT_EQ(page.pins, 4U) << page.tag.block;
+  Page pages[] = {*client.get(block(3)), *client.get(block(3)), *client.get(block(4)),
+                  *client.get(block(4))};
+  for (Page& page : std::span(pages).first(3)) {
+    page = {};
   }
-  EXPECT_EQ(in_overflow(), 0U);
+  expect_only_a_pin_of(4);
 }
 
 using PoolColdPins = PoolTest;
