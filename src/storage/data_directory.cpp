@@ -172,7 +172,7 @@ Status StateLock::list(StateEntry entry, std::size_t room) noexcept {
   if (place >= room) {
     return Status::busy;
   }
-  if (const std::uint64_t order = std::bit_width(place + 1); order > header.order) {
+  if (const auto order = static_cast<unsigned>(std::bit_width(place + 1)); order > header.order) {
     const std::size_t end = state_bytes(header.order);
     BUFMAP_TRY(file.write_zeros(end, state_bytes(order) - end));
     header.order = order;

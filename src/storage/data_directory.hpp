@@ -90,7 +90,7 @@ class StateLock {
         end = std::max(end, count);
       }
     }
-    header.order = std::bit_width(end);
+    header.order = static_cast<unsigned>(std::bit_width(end));
     return commit();
   }
 
