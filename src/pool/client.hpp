@@ -170,12 +170,10 @@ class Client {
   Status get_in_large_pool(const Tag& tag, Pin& pin) noexcept;
   template <LockMode kMode>
   Status get_in(const Tag& tag, BufferId buffer, Pin& pin) noexcept;
-  template <LockMode kMode>
-  Status get_again(const Tag& tag, PinName name, Pin& pin) noexcept;
+  template <LockMode kMode, Attempt kAttempt>
+  Status get_by_detour(const Tag& tag, PinName name, Pin& pin) noexcept;
   template <LockMode kMode>
   Status get_anywhere(const Tag& tag, Pin& pin) noexcept;
-  template <LockMode kMode>
-  Status get_cold(const Tag& tag, PinName name, Pin& pin) noexcept;
   Status lock_or_release(Pin& pin) noexcept;
   Status try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   template <LockMode kMode, Contents kContents = Contents::wanted>
@@ -237,24 +235,20 @@ BUFMAP_INLINE Status Client<Design>::get_in(const Tag& tag, BufferId buffer, Pin
   if (attempt == Attempt::pinned) [[likely]] {
     return Status::ok;
   }
-  return pins_.is_cold(attempt) ? get_cold<kMode>(tag, name_of(pin), pin)
-                                : get_again<kMode>(tag, name_of(pin), pin);
+  if (attempt == Attempt::seat_taken) {
+    return get_by_detour<kMode, Attempt::seat_taken>(tag, name_of(pin), pin);
+  }
+  return attempt == Attempt::slot_taken
+             ? get_by_detour<kMode, Attempt::slot_taken>(tag, name_of(pin), pin)
+             : get_anywhere<kMode>(tag, pin);
 }
 
+// The pin's name comes in a register, since everything else waits for it.
 template <class Design>
-template <LockMode kMode>
-[[gnu::noinline]] Status Client<Design>::get_cold(const Tag& tag, PinName name, Pin& pin) noexcept {
-  return pins_.template try_pin_cold<kMode>(tag, name, pin) ? Status::ok
-                                                            : get_anywhere<kMode>(tag, pin);
-}
-
-// For a get whose usual place was taken, or whose buffer did not admit it there. The pin's
-// name comes in a register, since everything else waits for it.
-template <class Design>
-template <LockMode kMode>
-[[gnu::noinline]] Status Client<Design>::get_again(const Tag& tag, PinName name,
-                                                   Pin& pin) noexcept {
-  if (pins_.template try_pin_listed<kMode>(tag, name, pin)) {
+template <LockMode kMode, Attempt kAttempt>
+[[gnu::noinline]] Status Client<Design>::get_by_detour(const Tag& tag, PinName name,
+                                                       Pin& pin) noexcept {
+  if (pins_.template try_detour<kMode, kAttempt>(tag, name, pin)) [[likely]] {
     return kMode == LockMode::exclusive ? lock_or_release(pin) : Status::ok;
   }
   return get_anywhere<kMode>(tag, pin);
@@ -390,16 +384,10 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
       continue;
     }
     if (locator().is_quick()) {
-      Pin& pin = pins[i];
-      const Attempt attempt =
-          pins_.template try_pin_quickly<LockMode::none>(buffers[i], tags[i], pin);
-      if (attempt == Attempt::pinned ||
-          (pins_.is_cold(attempt)
-               ? pins_.template try_pin_cold<LockMode::none>(tags[i], name_of(pin), pin)
-               : pins_.template try_pin_listed<LockMode::none>(tags[i], name_of(pin), pin))) {
+      if (pins_.try_pin_in_batch(buffers[i], tags[i], pins[i])) [[likely]] {
         continue;
       }
-      pins_.back_out(pin);
+      pins_.back_out(pins[i]);
     }
     if (pins_.try_pin(buffers[i], Key::load(tags[i]), LockMode::none, pins[i]) == Status::ok) {
       pins_.locator.count_hit(session_.pool.descriptor(buffers[i]));

@@ -30,6 +30,7 @@
 #include <bufmap/detail/os/fatal.hpp>
 #include <bufmap/detail/pool/label.hpp>
 
+#include <bit>
 #include <cstdint>
 
 #include "os/wait.hpp"
@@ -44,9 +45,8 @@ inline constexpr Word kClaimed = 1 << 1;
 inline constexpr Word kDirty = 1 << 3;
 inline constexpr Word kWriter = 1 << 4;  // For these two, see locks.hpp.
 inline constexpr Word kStarving = 1 << 5;
-inline constexpr Word kHot = 1 << 6;  // For these three, see holders.hpp.
+inline constexpr Word kHot = 1 << 6;  // For these two, see holders.hpp.
 inline constexpr Word kSlotted = 1 << 7;
-inline constexpr Word kOverflowRead = 1 << 18;
 inline constexpr Word kReserved = 1 << 9;  // For a miss that found no victim: see eviction.hpp.
 inline constexpr Word kRetired = 1 << 10;  // The pool has shrunk, or is shrinking, past it.
 inline constexpr Word kWritten = 1 << 11;  // Since it was loaded: see syncs.hpp.
@@ -62,17 +62,28 @@ inline constexpr Word kWritersSleep = 1 << 13;  // They wait for the lock, and o
 inline constexpr Word kDrainers = 1 << 14;      // They wait for a pin or a reader to leave.
 
 // Three fields, each as its unit and its mask.
-inline constexpr Word kWakeup = 1 << 19;  // Counts wake-ups, and wraps.
+inline constexpr Word kWakeup = 1 << 18;  // Counts wake-ups, and wraps.
 inline constexpr Word kClaimerUnit = Word{1} << 26;
 inline constexpr Word kWriterUnit = Word{1} << 45;
 inline constexpr Word kWakeups = kClaimerUnit - kWakeup;
 inline constexpr Word kClaimer = kWriterUnit - kClaimerUnit;  // Of kClaimed and kWriting.
 inline constexpr Word kExclusion = ~(kWriterUnit - 1) | kWriter;
+// Without kWriter, the writer's field is the filter of holders.hpp: a byte for rows of eight
+// clients, above one for their columns.
+inline constexpr Word kFilter = 0xFFFF * kWriterUnit;
+
+// The clients that pass a filter, as the bits of any 64 in a row.
+constexpr std::uint64_t clients_of(Word filter) noexcept {
+  const std::uint64_t columns = filter / kWriterUnit & 0xFF;
+  std::uint64_t clients = 0;
+  for (std::uint64_t rows = filter / kWriterUnit >> 8; rows != 0; rows &= rows - 1) {
+    clients |= columns << 8 * std::countr_zero(rows);
+  }
+  return clients;
+}
 
 // While one of these is set, the buffer takes no new pin, so its pins can only fall.
 inline constexpr Word kBarsPins = kReserved | kRetired | kCounting;
-// While none of these is set, every reader is in a seat.
-inline constexpr Word kUnseatedReaders = kHot | kOverflowRead;
 // What keeps a client from claiming a buffer, beside the pins that are not in the word.
 inline constexpr Word kInUse = kWriter | kClaimed | kWriting | kBarsPins;
 
@@ -82,16 +93,21 @@ struct Signature {
       : id(slot + 1),
         seat(id << 1),
         claimer(id * kClaimerUnit),
-        writer(id * kWriterUnit | kWriter) {}
+        writer(id * kWriterUnit | kWriter),
+        reader((0x100U << slot / 8 % 8 | 1U << slot % 8) * kWriterUnit) {}
 
   std::uint32_t id;
   std::uint32_t seat;  // With one added for the shared lock.
   Word claimer, writer, minus_writer = -writer;
+  Word reader;  // Its two bits of the filter, which others share.
 };
 
 using Seat = std::uint16_t;
 inline constexpr unsigned kSeats = 4;
 inline constexpr std::uint64_t kReaderBits = 0x0001'0001'0001'0001;  // Of all the seats.
+constexpr std::uint64_t reader_bits_but(std::size_t seat) noexcept {
+  return kReaderBits - (std::uint64_t{1} << 16 * seat);
+}
 inline constexpr std::uint32_t kMostSeated = 0x7FFF;  // A client with a higher id takes no seat.
 
 class alignas(kDescriptorBytes) Descriptor : public Label {
@@ -124,6 +140,21 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     return (seen & kValid) != 0 && holds(key);
   }
 
+  // For a holder that has filled its place: whether the `tested` bits are as `wanted`. If so, it
+  // has seen or set `flags` in that same state.
+  BUFMAP_INLINE bool admits(Word tested, Word wanted, Word flags) noexcept {
+    for (Word seen = state(); (seen & (tested | flags)) != (wanted | flags);)
+      [[unlikely]] {
+        if ((seen & tested) != wanted) {
+          return false;
+        }
+        if (replace(seen, seen | flags)) {
+          break;
+        }
+      }
+    return true;
+  }
+
   // Whether a client could claim it in the state `seen`, but for pins outside its seats.
   bool is_idle(Word seen) const noexcept { return (seen & kInUse) == 0 && !is_held(); }
 
@@ -150,9 +181,13 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     end_claim(keep, kValid);
   }
 
-  // Gives up kWriter. It leaves the version alone.
-  BUFMAP_INLINE void end_exclusion(const Signature& self) noexcept {
-    wake_after_unlock(state_.fetch_add(self.minus_writer, release));
+  // Sets kWriter, which takes the filter out of the word. `seen` then still has it.
+  BUFMAP_INLINE bool try_begin_exclusion(Word& seen, const Signature& self) noexcept {
+    return replace(seen, (seen & ~kFilter) + self.writer);
+  }
+  // Gives up kWriter, and leaves a filter of the readers that remain. The version is not its job.
+  BUFMAP_INLINE void end_exclusion(const Signature& self, Word filter = 0) noexcept {
+    wake_after_unlock(state_.fetch_add(self.minus_writer + filter, release));
   }
   // For the holder of the reservation lock. A claimer ends its own buffer's.
   void end_reservation() noexcept {
@@ -163,23 +198,23 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     }
   }
 
-  BUFMAP_INLINE bool has_room_in(std::size_t index) const noexcept {
-    return seats_[index].equals(0);
-  }
+  BUFMAP_INLINE bool has_room_in(std::size_t index) noexcept { return seat_at(index).equals(0); }
   // A holder calls state() after these three. They pair with the loads in seat().
   BUFMAP_INLINE bool try_sit(std::size_t index, Seat holder) noexcept {
     Seat empty = 0;
-    const bool sits = seats_[index].compare_exchange(empty, holder, seq_cst, relaxed);
+    const bool sits = seat_at(index).compare_exchange(empty, holder, seq_cst, relaxed);
     fence_after_modify();  // Pairs with the fence in replace().
     return sits;
   }
   BUFMAP_INLINE void set_seat(std::size_t index, Seat holder) noexcept {
-    // By its offset, which a Place has, or GCC would halve that and double it again.
-    reinterpret_cast<Atomic<Seat>*>(reinterpret_cast<std::byte*>(seats_) + index * sizeof(Seat))
-        ->exchange(holder, seq_cst);
+    seat_at(index).exchange(holder, seq_cst);
     fence_after_modify();
   }
   BUFMAP_INLINE void leave_seat(std::size_t index) noexcept { set_seat(index, 0); }
+  // For a holder that has kWriter, whose end publishes this.
+  BUFMAP_INLINE void note_in_seat(std::size_t index, Seat holder) noexcept {
+    seat_at(index).store(holder, release);
+  }
   // For a holder that has just left, or stopped reading.
   BUFMAP_INLINE void wake_drainers() noexcept {
     if ((state_.load(relaxed) & kDrainers) != 0) [[unlikely]] {
@@ -240,7 +275,12 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
  private:
   friend class Overflow;
 
-  // The seats, each in some quarter of the word.
+  // By its offset, which a Place has, or GCC would halve that and double it again.
+  BUFMAP_INLINE Atomic<Seat>& seat_at(std::size_t index) noexcept {
+    return *reinterpret_cast<Atomic<Seat>*>(reinterpret_cast<std::byte*>(seats_) +
+                                            index * sizeof(Seat));
+  }
+  // The seats, the first in the lowest quarter of the word.
   BUFMAP_INLINE std::uint64_t seat_bits() const noexcept {
 #ifdef BUFMAP_OBSERVED
     return seat(0) | seat(1) << 16 | std::uint64_t{seat(2)} << 32 | std::uint64_t{seat(3)} << 48;

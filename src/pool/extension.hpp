@@ -125,7 +125,7 @@ Status Extender<Design>::try_extend(Tag& first, bool trusts_guess, std::span<Pin
       continue;
     }
     pins[i] = {};
-    pins_.leave(buffer, name.place(), name.mode());
+    pins_.leave(buffer, name.place(), LockMode::none);  // kWriter ends with the claim.
     if (i < mapped) {
       frames_.abandon_load(buffer);
     } else {

@@ -28,6 +28,8 @@ class Frames {
   void end_claim(BufferId buffer) noexcept;
 
  private:
+  bool finish_closing(BufferId buffer, Word obstacles) noexcept;
+
   Session<Design>& session_;
   const Shared<Design>& pool_ = session_.pool;
 };
@@ -48,11 +50,23 @@ BUFMAP_INLINE bool Frames<Design>::try_close(BufferId buffer, Word seen, Word ob
       }
     }
   // The state is read last, since a holder may have set a hint and left, or be leaving its lock.
-  if ((seen & kValid) != 0 && (is_pinned(pool_, descriptor, buffer, seen) ||
-                               (descriptor.state() & (obstacles | kWriter)) != 0)) [[unlikely]] {
+  if ((seen & kValid) != 0 &&
+      (descriptor.is_held() || (descriptor.state() & (obstacles | kWriter | kSlotted)) != 0))
+      [[unlikely]] {
+    return finish_closing(buffer, obstacles);
+  }
+  return true;
+}
+
+template <class Design>
+[[gnu::noinline]] bool Frames<Design>::finish_closing(BufferId buffer, Word obstacles) noexcept {
+  Descriptor& descriptor = pool_.descriptor(buffer);
+  if (!Holders(pool_, buffer).await_pins(kAtOnce) ||
+      (descriptor.state() & (obstacles | kWriter)) != 0) {
     descriptor.give_up_claim();
     return false;
   }
+  descriptor.clear(kSlotted | kFilter | kHot);
   return true;
 }
 

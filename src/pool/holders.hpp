@@ -14,22 +14,24 @@
 // ordered, so one of the two sees the other. Leaving and waiting for a holder pair in the same way.
 // A holder leaves its slot without a look at the descriptor, unless a waiter has marked the slot.
 //
-// Three bits of the state say when to look beyond the seats. A holder is in once it has seen or set
-// those of its place:
-//   kSlotted       a slot or the overflow may hold a pin; the other two are never set without it
-//   kHot           a slot may hold the shared lock
-//   kOverflowRead  the overflow may hold the shared lock
+// The state says when to look beyond the seats. A holder that is elsewhere is in once it has seen
+// or set what covers it:
+//   kSlotted     a slot or the overflow may hold a pin.
+//   the filter   a Bloom filter of the clients that may hold the shared lock there, so a writer
+//                reads only their lines. One reader lets one client in 64 pass.
+//   kHot         readers take a slot even if a seat is free. The filter then passes everyone.
 //
 // Invariants
-//   1. Only a client that has a pin or the claim, or sees the buffer open, sets those bits. It sets
-//      the last two only while no other client has kWriter.
-//   2. Only a writer that found no reader clears the last two alone. Only a claimer that found no
-//      pin clears all three.
-//   3. A pin changes its place only from the lock to another, which it fills first. A pin in the
+//   1. Only a client that has a pin or the claim, or sees the buffer open, sets those. The last two
+//      never come without kSlotted, and are set only while no other client has kWriter.
+//   2. A writer takes the filter with kWriter. If it gives up before the readers have left, it puts
+//      that back, and if it dies, recovery lets everyone pass. Otherwise it clears kHot.
+//   3. Only a claimer that found no pin clears kSlotted, and with it the other two.
+//   4. A pin changes its place only from the lock to another, which it fills first. A pin in the
 //      lock has its name in a slot, so that an unlock always finds a place.
 //
-// Reading the slots costs a line for each client. A page becomes hot after about as many reads in a
-// row, so that costs no more than those reads did.
+// A hot page's writer reads a line for each client. The page became hot after about as many reads
+// in a row, so that costs no more than those reads did.
 //
 // Progress: filling a place and leaving it are lock-free.
 #pragma once
@@ -37,7 +39,6 @@
 #include <bufmap/detail/sync/hazard_slots.hpp>
 #include <bufmap/tag.hpp>
 
-#include <algorithm>
 #include <cstdint>
 #include <new>
 #include <span>
@@ -56,17 +57,6 @@ inline std::span<Slot, kSlots> slots_of(const HazardSlots& clients, std::uint32_
   return std::span<Slot, kSlots>(std::launder(&clients.hazard(client, 0)), kSlots);
 }
 
-// Calls `bool found(Slot&)` for each slot that may be filled, until one is found.
-template <class Found>
-bool find_slot(const HazardSlots& clients, Found found) noexcept {
-  HazardSlots::begin_scan();
-  bool any = false;
-  clients.for_each_active([&](std::uint32_t client) {
-    any = any || std::ranges::any_of(slots_of(clients, client), found);
-  });
-  return any;
-}
-
 // A pin's place, with a hint if that is the overflow.
 class Spot {
  public:
@@ -78,14 +68,6 @@ class Spot {
  private:
   std::int64_t bits_;
 };
-
-// The bits of the state that a pin needs in that place.
-constexpr Word flags_of(Place place, LockMode mode) noexcept {
-  const Word reader = place == kInSlot ? kHot : kOverflowRead;
-  return place == kInSlot || place == kInOverflow
-             ? kSlotted | (mode == LockMode::shared ? reader : 0)
-             : 0;
-}
 
 // The holders of one buffer, but for the one in the lock, and for the caller's own pin.
 class Holders {
@@ -106,21 +88,18 @@ class Holders {
         own_(own) {}
 
   // These wait until each holder that was there has been seen to leave, and are false at the
-  // deadline. The first is for a writer.
-  bool await_readers(Instant deadline) const noexcept {
-    const auto reads = [](PinName name) { return name.mode() == LockMode::shared; };
+  // deadline. The first is for a writer, with the filter that it took.
+  BUFMAP_INLINE bool await_readers(Word filter, Instant deadline) const noexcept {
     return await(deadline, [&](Word seen) { return (seen & kCopying) == 0 && !has_seated(1); }) &&
-           (lacks(kHot) || await_slots(deadline, reads)) &&
-           (lacks(kOverflowRead) || await_overflow(deadline, kReadBit));
+           (filter == 0 || await_unseated(clients_of(filter), LockMode::shared, deadline));
   }
   [[gnu::noinline]] bool await_pins(Instant deadline) const noexcept {
     return await(deadline, [&](Word) { return !has_seated(~0U); }) &&
-           (lacks(kSlotted) || (await_overflow(deadline, kPinBit) &&
-                                await_slots(deadline, [](PinName) { return true; })));
+           ((descriptor_.state() & kSlotted) == 0 ||
+            await_unseated(~std::uint64_t{0}, LockMode::none, deadline));
   }
 
  private:
-  bool lacks(Word flag) const noexcept { return (descriptor_.state() & flag) == 0; }
   template <class Done>
   bool await(Instant deadline, Done done) const noexcept {
     return descriptor_.await(deadline, done, kDrainers);
@@ -133,31 +112,41 @@ class Holders {
     }
     return false;
   }
-  template <class Counts>
-  bool await_slots(Instant deadline, Counts counts) const noexcept {
-    const auto stays = [&](PinName name) {
-      return name.buffer() == buffer_ && name.has(kInSlot) && counts(name);
-    };
-    return !find_slot(clients_, [&](Slot& slot) {
-      const auto has_left = [&](Word) {
-        PinName name{HazardSlots::read(slot)};
-        while (stays(name) && (name.bits & PinName::kMarked) == 0 &&
-               !slot.compare_exchange(name.bits, name.bits | PinName::kMarked, acquire, acquire)) {
+  // For the pins that have at least the lock `mode`, which is none or shared.
+  [[gnu::noinline]] bool await_unseated(std::uint64_t among, LockMode mode,
+                                        Instant deadline) const noexcept {
+    const std::uint64_t kind = PinName::kind(kInSlot, mode), tested = kind | UINT32_MAX;
+    const std::uint64_t wanted = kind | static_cast<std::uint32_t>(buffer_);
+    const std::uint32_t in_overflow = overflow_.clients();
+    bool all_left = true;
+    clients_.for_each_active(among, [&](std::uint32_t client) {
+#pragma GCC unroll 16
+      for (Slot& slot : slots_of(clients_, client)) {
+        if ((HazardSlots::read(slot) & tested) == wanted) [[unlikely]] {
+          all_left = all_left && (&slot == own_.slot || await_slot(slot, kind, deadline));
         }
-        return !stays(name);
-      };
-      return stays({HazardSlots::read(slot)}) && &slot != own_.slot &&
-             (deadline == kAtOnce || !await(deadline, has_left));
+      }
+      if (client < in_overflow && client != own_.client && all_left) {
+        all_left = await_overflow(client, mode == LockMode::shared ? kReadBit : kPinBit, deadline);
+      }
+    });
+    return all_left;
+  }
+  [[gnu::noinline]] bool await_slot(Slot& slot, std::uint64_t kind,
+                                    Instant deadline) const noexcept {
+    const auto stays = [&](PinName name) {
+      return name.buffer() == buffer_ && (name.bits & kind) == kind;
+    };
+    return await(deadline, [&](Word) {
+      PinName name{HazardSlots::read(slot)};
+      while (stays(name) && (name.bits & PinName::kMarked) == 0 && deadline != kAtOnce &&
+             !slot.compare_exchange(name.bits, name.bits | PinName::kMarked, acquire, acquire)) {
+      }
+      return !stays(name);
     });
   }
-  [[gnu::noinline]] bool await_overflow(Instant deadline, PinBits bit) const noexcept {
-    for (std::uint32_t client = 0, end = overflow_.clients(); client < end; ++client) {
-      const auto has_left = [&](Word) { return (overflow_.bits(client, buffer_) & bit) == 0; };
-      if (client != own_.client && !await(deadline, has_left)) {
-        return false;
-      }
-    }
-    return true;
+  bool await_overflow(std::uint32_t client, PinBits bit, Instant deadline) const noexcept {
+    return await(deadline, [&](Word) { return (overflow_.bits(client, buffer_) & bit) == 0; });
   }
 
   const HazardSlots& clients_;

@@ -96,9 +96,10 @@ template <class Design>
                                                           LockMode mode, Word flags,
                                                           Pin& pin) noexcept {
   Descriptor& descriptor = pins_.descriptor(buffer);
-  const Status status = pins_.keep_elsewhere(buffer, place, mode, pin);
+  Spot spot = place;
+  const Status status = pins_.keep(buffer, spot, mode, pin);
   if (status == Status::ok) {
-    open(descriptor, buffer, flags | flags_of(place, mode));
+    open(descriptor, buffer, flags | pins_.flags_of(spot.place(), mode));
     return status;
   }
   if (Descriptor::is_stable(descriptor.version())) {

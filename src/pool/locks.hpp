@@ -42,15 +42,18 @@ class Locks {
   template <class Try>
   Status acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline, bool has_pin,
                  Try attempt) noexcept;
-  Status try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept;
-  bool try_bar_readers(const Pin& pin, Word bars) noexcept;
+  // These set kWriter unless the state has one of `bars`, and give the filter that they took.
+  Status try_bar_readers(BufferId buffer, const Key& key, Word bars, Word& filter) noexcept;
+  bool try_bar_readers(const Pin& pin, Word bars, Word& filter) noexcept;
   bool try_share(Pin& pin) noexcept;
   Status share(Pin& pin, Instant deadline) noexcept;
   Status await_share(Pin& pin, Instant deadline) noexcept;
+  template <LockMode kOld>
   bool try_exclude_quickly(Pin& pin) noexcept;
+  bool try_upgrade_slowly(Pin& pin) noexcept;
   Status exclude(Pin& pin, Instant deadline) noexcept;
   Status await_exclusion(Pin& pin, Instant deadline) noexcept;
-  Status drain(BufferId buffer, const Holders& others, Instant deadline) noexcept;
+  Status drain(BufferId buffer, const Holders& others, Word filter, Instant deadline) noexcept;
   bool is_sole_pin(const Pin& pin) noexcept;
   Status await_sole_pin(const Pin& pin, Instant deadline) noexcept;
   Status become_cleanup_waiter(BufferId buffer) noexcept;
@@ -102,8 +105,9 @@ BUFMAP_INLINE Status Locks<Design>::pin_and_lock_once(BufferId buffer, const Key
                                                       LockMode mode, Pin& pin,
                                                       Instant deadline) noexcept {
   Status last = kLookAgain;
+  Word filter = 0;
   const auto attempt = [&](Word bars) {
-    last = mode == LockMode::exclusive ? try_bar_readers(buffer, key, bars)
+    last = mode == LockMode::exclusive ? try_bar_readers(buffer, key, bars, filter)
                                        : pins_.try_pin(buffer, key, mode, pin);
     return last != Status::timed_out;
   };
@@ -113,26 +117,29 @@ BUFMAP_INLINE Status Locks<Design>::pin_and_lock_once(BufferId buffer, const Key
   }
   Status status = acquire(buffer, key, mode, deadline, false, attempt);
   status = status == Status::ok ? last : status;
-  if (status == Status::ok && mode == LockMode::exclusive &&
-      (status = drain(buffer, {pool_, buffer}, deadline)) == Status::ok &&
-      (status = pins_.keep(buffer, kInLock, mode, pin)) != Status::ok) {
+  if (Spot spot = kInLock;
+      status == Status::ok && mode == LockMode::exclusive &&
+      (status = drain(buffer, {pool_, buffer}, filter, deadline)) == Status::ok &&
+      (status = pins_.keep(buffer, spot, mode, pin)) != Status::ok) {
     pool_.descriptor(buffer).end_exclusion(session_.self);
   }
   return status;
 }
 
 template <class Design>
-Status Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bars) noexcept {
+Status Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bars,
+                                      Word& filter) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   for (Word seen = 0; descriptor.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
     if ((seen & bars) != 0) {
       return Status::timed_out;
     }
-    if (descriptor.replace(seen, seen + session_.self.writer)) {
+    if (descriptor.try_begin_exclusion(seen, session_.self)) {
+      filter = seen & kFilter;
       if (descriptor.holds(key)) {
         return Status::ok;
       }
-      descriptor.end_exclusion(session_.self);  // Another page came, and left the word the same.
+      descriptor.end_exclusion(session_.self, filter);  // Another page left the word the same.
     }
   }
   return kLookAgain;
@@ -140,10 +147,12 @@ Status Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bars
 
 // A claimer may have closed the buffer. It will find the pin, and open it again.
 template <class Design>
-BUFMAP_INLINE bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars) noexcept {
+BUFMAP_INLINE bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars,
+                                                  Word& filter) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
   for (Word seen = descriptor.state(); (seen & bars) == 0;) {
-    if (descriptor.replace(seen, seen + session_.self.writer)) {
+    if (descriptor.try_begin_exclusion(seen, session_.self)) {
+      filter = seen & kFilter;
       return true;
     }
   }
@@ -153,42 +162,41 @@ BUFMAP_INLINE bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars) noe
 // For a client that has kWriter, which it gives up after an error. New readers stay barred
 // throughout, or slow ones could take turns for ever.
 template <class Design>
-Status Locks<Design>::drain(BufferId buffer, const Holders& others, Instant deadline) noexcept {
+Status Locks<Design>::drain(BufferId buffer, const Holders& others, Word filter,
+                            Instant deadline) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
-  const auto attempt = [&](Instant until) { return others.await_readers(until); };
+  const auto attempt = [&](Instant until) { return others.await_readers(filter, until); };
   Status status = attempt(kAtOnce) ? Status::ok : Status::timed_out;
   if (status != Status::ok && deadline != kAtOnce) {
     session_.record.lock_waits.add();
     status = session_.wait(deadline, attempt, /*bars_others=*/true);
   }
   if (status != Status::ok) {
-    descriptor.end_exclusion(session_.self);
+    descriptor.end_exclusion(session_.self, filter);
     if (status == Status::timed_out && deadline != kAtOnce) {
       session_.after_refusal();
     }
-  } else if ((descriptor.state() & kUnseatedReaders) != 0) {
-    descriptor.clear(kUnseatedReaders);
+  } else if ((descriptor.state() & kHot) != 0) {
+    descriptor.clear(kHot);
   }
   return status;
 }
 
 template <class Design>
-bool Locks<Design>::try_share(Pin& pin) noexcept {
-  const PinRecord record = pins_.find(pin);
+BUFMAP_INLINE bool Locks<Design>::try_share(Pin& pin) noexcept {
+  PinRecord record = pins_.find(pin);
   Descriptor& descriptor = pins_.descriptor(pin.buffer);
-  const Word needed = flags_of(record.place, LockMode::shared);
-  for (Word seen = descriptor.state(); (seen & kWriter) == 0; seen = descriptor.state()) {
-    if ((seen & needed) != needed && !descriptor.replace(seen, seen | needed)) {
-      continue;
-    }
-    pins_.change_lock(pin, record, LockMode::none, LockMode::shared);
-    if ((descriptor.state() & (needed | kWriter)) == needed) [[likely]] {
-      tsan::after_writers(&descriptor);
-      return true;
-    }
-    pins_.change_lock(pin, LockMode::none);
+  if ((descriptor.state() & kWriter) != 0) [[unlikely]] {
+    return false;
   }
-  return false;
+  const Word flags = pins_.flags_of(record.spot.place(), LockMode::shared);
+  pins_.change_lock(pin, record, LockMode::none, LockMode::shared);
+  if (!descriptor.admits(kWriter, 0, flags)) [[unlikely]] {
+    pins_.change_lock(pin, LockMode::none);
+    return false;
+  }
+  tsan::after_writers(&descriptor);
+  return true;
 }
 
 template <class Design>
@@ -207,9 +215,8 @@ BUFMAP_INLINE Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadli
 
 template <class Design>
 [[gnu::noinline]] Status Locks<Design>::share(Pin& pin, Instant deadline) noexcept {
-  return lock_mode(pin) == LockMode::none && pins_.try_share_listed(pin)
-             ? Status::ok
-             : await_share(pin, deadline);
+  return lock_mode(pin) == LockMode::none && try_share(pin) ? Status::ok
+                                                            : await_share(pin, deadline);
 }
 
 template <class Design>
@@ -217,40 +224,44 @@ template <class Design>
   if (lock_mode(pin) != LockMode::none) {
     pins_.change_lock(pin, LockMode::none);  // A quick try met a writer.
   }
-  if (try_share(pin)) {
-    return Status::ok;
-  }
   return acquire(pin.buffer, pool_.descriptor(pin.buffer).key(), LockMode::shared, deadline, true,
                  [&](Word) { return try_share(pin); });
 }
 
 template <class Design>
 [[gnu::noinline]] Status Locks<Design>::exclude(Pin& pin, Instant deadline) noexcept {
-  return try_exclude_quickly(pin) ? Status::ok : await_exclusion(pin, deadline);
+  return try_exclude_quickly<LockMode::none>(pin) ? Status::ok : await_exclusion(pin, deadline);
 }
 
-// For a page that has no reader, no waiter who starves, and only its seats to read.
+// For a page that has no other reader, no waiter who starves, and only its seats to read.
 template <class Design>
+template <LockMode kOld>
 BUFMAP_INLINE bool Locks<Design>::try_exclude_quickly(Pin& pin) noexcept {
-  const PinRecord record = pins_.find(pin);
+  PinRecord record = pins_.find(pin);
   Descriptor& descriptor = pins_.descriptor(pin.buffer);
-  if (!try_bar_readers(pin, kWriter | kStarving | kCopying | kUnseatedReaders)) [[unlikely]] {
+  if (Word none = 0; !try_bar_readers(pin, kWriter | kStarving | kCopying | kFilter, none))
+      [[unlikely]] {
     return false;
   }
-  if (descriptor.is_read()) [[unlikely]] {
+  // With no filter, the caller's own shared lock is in a seat.
+  if (descriptor.is_read(kOld == LockMode::shared ? reader_bits_but(seat_of(record.spot.place()))
+                                                  : kReaderBits)) [[unlikely]] {
     descriptor.end_exclusion(session_.self);
     return false;
   }
-  pins_.change_lock(pin, record, LockMode::none, LockMode::exclusive);
+  pins_.change_lock(pin, record, kOld, LockMode::exclusive);
   return true;
 }
 
 template <class Design>
 [[gnu::noinline]] Status Locks<Design>::await_exclusion(Pin& pin, Instant deadline) noexcept {
   const Holders holders = pins_.others(pin, kReadBit);
-  Status status = acquire(pin.buffer, pool_.descriptor(pin.buffer).key(), LockMode::exclusive,
-                          deadline, true, [&](Word bars) { return try_bar_readers(pin, bars); });
-  if (status == Status::ok && (status = drain(pin.buffer, holders, deadline)) == Status::ok) {
+  Word filter = 0;
+  Status status =
+      acquire(pin.buffer, pool_.descriptor(pin.buffer).key(), LockMode::exclusive, deadline, true,
+              [&](Word bars) { return try_bar_readers(pin, bars, filter); });
+  if (status == Status::ok &&
+      (status = drain(pin.buffer, holders, filter, deadline)) == Status::ok) {
     pins_.change_lock(pin, LockMode::exclusive);
   }
   return status;
@@ -259,8 +270,14 @@ template <class Design>
 template <class Design>
 bool Locks<Design>::try_upgrade(Pin& pin) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::shared);
+  return try_exclude_quickly<LockMode::shared>(pin) || try_upgrade_slowly(pin);
+}
+
+template <class Design>
+[[gnu::noinline]] bool Locks<Design>::try_upgrade_slowly(Pin& pin) noexcept {
   const Holders holders = pins_.others(pin, kReadBit);
-  if (!try_bar_readers(pin, kWriter) || drain(pin.buffer, holders, kAtOnce) != Status::ok) {
+  if (Word filter = 0; !try_bar_readers(pin, kWriter, filter) ||
+                       drain(pin.buffer, holders, filter, kAtOnce) != Status::ok) {
     return false;
   }
   pins_.change_lock(pin, LockMode::exclusive);

@@ -133,7 +133,7 @@ class MoveJournal {
     io.oldest.store(page.oldest, relaxed);
     io.oldest_in_write.store(0, relaxed);
     io.awaited_sync.store(page.awaited_sync, relaxed);
-    descriptor.change(~(kCarried | kUnseatedReaders | kSlotted), page.flags);
+    descriptor.change(~kCarried, page.flags);
     if ((page.flags & kDirty) != 0) {
       pool.dirty.add(home);
     }

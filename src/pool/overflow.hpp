@@ -22,7 +22,6 @@
 #pragma once
 
 #include <bufmap/detail/table/hash.hpp>
-#include <bufmap/lock_mode.hpp>
 #include <bufmap/memory.hpp>
 #include <bufmap/tag.hpp>
 
@@ -36,15 +35,6 @@
 #include "pool/repeats.hpp"
 
 namespace bufmap::detail::pool {
-
-// A client's bits for one buffer.
-using PinBits = unsigned;
-inline constexpr PinBits kPinBit = 1, kReadBit = 2;
-constexpr PinBits bits_of(LockMode mode) noexcept {
-  return kPinBit + static_cast<PinBits>(mode) % 2 * kReadBit;
-}
-static_assert(bits_of(LockMode::shared) == (kPinBit | kReadBit) &&
-              bits_of(LockMode::exclusive) == kPinBit);
 
 class Overflow {
  public:
@@ -120,9 +110,12 @@ class Overflow {
   struct Found {
     Entry* entry;
     std::uint64_t value;
-    std::uint32_t turn;
+    unsigned level;
   };
 
+  static unsigned level_of(std::uint32_t turn) noexcept {
+    return static_cast<unsigned>(std::bit_width(turn));
+  }
   static std::span<Entry> entries_in(Memory gap) noexcept {
     return {reinterpret_cast<Entry*>(gap.data()), gap.size() / sizeof(Entry)};
   }
@@ -163,9 +156,9 @@ class Overflow {
   // The acquire pairs with the stores in OverflowPins.
   BUFMAP_INLINE Found find(std::uint64_t key, std::uint64_t summary) const noexcept {
     for (std::uint32_t turn = 0; turn < std::bit_floor(summary % kPinUnit | 1); ++turn) {
-      Entry& probed = probe(key, turn);
+      Entry& probed = turn == 0 ? home(key) : probe(key, turn);
       if (const std::uint64_t value = probed.load(acquire); key_in(value) == key) {
-        return {&probed, value, turn};
+        return {&probed, value, level_of(turn)};
       }
     }
     return {};
@@ -190,123 +183,132 @@ class OverflowPins {
         first_key_(table.first_key(client)),
         client_(client) {}
 
-  // An entry's distance from the summary, and the place of a pin's bits in it: 56 bits at most. It
-  // is zero unless the entry is at its home.
+  // Where a pin's bits are, in 56 bits at most, or zero if that must be looked up.
   using Hint = std::int64_t;
 
-  // These are for a pin, its shared lock or both, and the caller then checks the buffer's state.
-  // Only a pin can fail, with too_many_pins or out_of_memory.
-  Status add(BufferId buffer, PinBits bits) noexcept;
-  void remove(BufferId buffer, PinBits bits) noexcept;
-  // The same for a pin, but quick unless its entry is displaced or several pages have repeats.
+  // After each of these three, the caller checks the buffer's state.
+
+  // For a pin, with or without its shared lock. It may fail with too_many_pins or out_of_memory.
   Status add(BufferId buffer, PinBits bits, Hint& hint) noexcept;
-  void remove(BufferId buffer, PinBits bits, Hint hint) noexcept;
+  // For the shared lock of a pin that is here.
+  void add_lock(BufferId buffer, Hint hint) noexcept;
+  // For a pin, its shared lock or both.
+  void remove(BufferId buffer, PinBits bits, Hint hint = 0) noexcept;
 
   // Whether two of its pins have that bit.
-  bool repeats(BufferId buffer, PinBits bit) const noexcept {
-    return (repeated_bits(repeats_.find(buffer)) & bit) != 0;
-  }
+  bool repeats(BufferId buffer, PinBits bit) const noexcept { return repeats_.has(buffer, bit); }
 
  private:
   // In the private summary until the first claim, which raises Overflow::clients().
   static constexpr std::uint64_t kIsNew = 1;
 
-  static PinBits repeated_bits(const Repeats::Counts* counts) noexcept {
-    return counts == nullptr || counts->pins == 0 ? 0
-                                                  : kPinBit | (counts->readers != 0 ? kReadBit : 0);
+  // Where a page's bits are. `level` is the bit of the summary that reaches their entry, or zero.
+  struct Bits {
+    Overflow::Entry* entry;
+    unsigned shift, level;
+  };
+  struct Added {
+    Status status;
+    Hint hint;
+  };
+
+  BUFMAP_INLINE Hint hint_of(Bits at) const noexcept {
+    return (at.entry - &shared_summary_) << 10 | at.level << 6 | at.shift;
   }
-  void count_repeats(Repeats::Counts& counts, int change, PinBits bits) noexcept;
-  bool try_repeat(Repeats::Counts* counts, int change, PinBits bits) noexcept;
-  Status add_to_entry(BufferId buffer, PinBits bits) noexcept;
-  void remove_from_entry(BufferId buffer, PinBits cleared, PinBits bits) noexcept;
-  Status claim(std::uint64_t key, std::uint64_t added) noexcept;
-  bool try_set(Overflow::Found found, std::uint64_t added, PinBits bits) noexcept;
-  void clear(Overflow::Entry& entry, std::uint32_t turn, std::uint64_t cleared,
-             PinBits bits) noexcept;
-  // Adds `change` to the count of pins if `bits` has one, and to that of the entries at `turn`.
-  void summarize(int change, PinBits bits, std::uint32_t turn = 0) noexcept;
+  BUFMAP_INLINE Bits find(BufferId buffer, Hint hint) const noexcept {
+    if (hint == 0) [[unlikely]] {
+      hint = look_up(buffer);
+    }
+    const auto low = static_cast<unsigned>(hint);
+    return {&shared_summary_ + (hint >> 10), low % 64, low / 64 % 16};
+  }
+  Hint look_up(BufferId buffer) const noexcept;
+  Added add_elsewhere(BufferId buffer, PinBits bits) noexcept;
+  bool try_claim(Bits at, std::uint64_t key, PinBits bits) noexcept;
+  Status add_to_entry(Bits at, std::uint64_t value, BufferId buffer, PinBits bits) noexcept;
+  // If `bits` has a pin, adds `change` to the count of pins, and to that of the entries at `level`.
+  void summarize(int change, PinBits bits, unsigned level = 0) noexcept;
 
   const Overflow table_;
   Overflow::Entry& shared_summary_;
   const std::uint64_t first_key_;
   const std::uint32_t client_;
-  std::uint32_t repeated_ = 0;  // The pins that repeats_ counts.
   std::uint64_t summary_ = kIsNew;
   int entries_[std::bit_width(Overflow::kMostProbes)] = {};  // For each of its low bits.
   Repeats repeats_;
 };
 
-BUFMAP_INLINE void OverflowPins::summarize(int change, PinBits bits, std::uint32_t turn) noexcept {
-  summary_ += (bits & kPinBit) * static_cast<std::uint64_t>(change) * Overflow::kPinUnit;
-  if (turn != 0) {
-    const auto level = std::bit_width(turn);
+BUFMAP_INLINE void OverflowPins::summarize(int change, PinBits bits, unsigned level) noexcept {
+  if ((bits & kPinBit) == 0) {
+    return;
+  }
+  summary_ += static_cast<std::uint64_t>(change) * Overflow::kPinUnit;
+  if (level != 0) [[unlikely]] {
     const std::uint64_t bit = std::uint64_t{1} << level;
     summary_ = (entries_[level] += change) != 0 ? summary_ | bit : summary_ & ~bit;
   }
   shared_summary_.store(summary_, release);
 }
 
-BUFMAP_INLINE void OverflowPins::count_repeats(Repeats::Counts& counts, int change,
-                                               PinBits bits) noexcept {
-  const auto each = static_cast<std::uint32_t>(change);
-  repeated_ += (bits & kPinBit) * each;
-  counts.pins += (bits & kPinBit) * each;
-  counts.readers += bits / kReadBit * each;
-}
-
-// A page that is already repeated needs no look at its entry.
-BUFMAP_INLINE bool OverflowPins::try_repeat(Repeats::Counts* counts, int change,
-                                            PinBits bits) noexcept {
-  if (counts == nullptr || (repeated_bits(counts) & bits) != bits) {
-    return false;
-  }
-  count_repeats(*counts, change, bits);
-  return summarize(change, bits), true;
-}
-
-// It fails only if the entry was empty, and another client has claimed it.
-BUFMAP_INLINE bool OverflowPins::try_set(Overflow::Found found, std::uint64_t added,
-                                         PinBits bits) noexcept {
-  const std::uint32_t turn = found.value == 0 ? found.turn : 0;
-  summarize(1, bits, turn);
-  if (std::uint64_t seen = found.value;
-      !found.entry->compare_exchange(seen, seen | added, seq_cst, relaxed)) [[unlikely]] {
-    return summarize(-1, bits, turn), false;
+// It fails if another client has just claimed the entry.
+BUFMAP_INLINE bool OverflowPins::try_claim(Bits at, std::uint64_t key, PinBits bits) noexcept {
+  summarize(1, bits, at.level);
+  if (std::uint64_t seen = 0; !at.entry->compare_exchange(
+          seen, key | std::uint64_t{bits} << at.shift, seq_cst, relaxed)) [[unlikely]] {
+    return summarize(-1, bits, at.level), false;
   }
   fence_after_modify();  // Pairs with the fence in Descriptor::replace().
   return true;
 }
 
-BUFMAP_INLINE void OverflowPins::clear(Overflow::Entry& entry, std::uint32_t turn,
-                                       std::uint64_t cleared, PinBits bits) noexcept {
-  const std::uint64_t rest = entry.fetch_sub(cleared, seq_cst) - cleared;
-  fence_after_modify();  // Pairs with the fence in Descriptor::sleep().
-  const bool is_last = rest <= table_.key_mask_;
-  if (is_last) {
-    entry.store(0, release);
+// For an entry of this client's, which has `value`.
+BUFMAP_INLINE Status OverflowPins::add_to_entry(Bits at, std::uint64_t value, BufferId buffer,
+                                                PinBits bits) noexcept {
+  const PinBits again = static_cast<PinBits>(value >> at.shift) & bits;
+  if (again != 0 && !repeats_.add(buffer, again)) [[unlikely]] {
+    return Status::out_of_memory;
   }
-  summarize(-1, bits, is_last ? turn : 0);
+  summarize(1, bits);
+  if (again != bits) {
+    at.entry->exchange(value | std::uint64_t{bits} << at.shift, seq_cst);
+    fence_after_modify();  // Pairs with the fence in Descriptor::replace().
+  }
+  return Status::ok;
 }
 
 // An empty home will do only while the key cannot be anywhere else.
 BUFMAP_INLINE Status OverflowPins::add(BufferId buffer, PinBits bits, Hint& hint) noexcept {
   auto [key, shift] = table_.cell_of(first_key_, buffer);
-  Overflow::Entry& home = table_.home(key);
-  const std::uint64_t value = home.load(relaxed), added = std::uint64_t{bits} << shift;
-  const bool has_room =
-      (value | summary_ % Overflow::kPinUnit) == 0 || (value & (table_.key_mask_ | added)) == key;
-  if (!has_room || !try_set({&home, value, 0}, key | added, bits)) [[unlikely]] {
-    return hint = 0, try_repeat(repeats_.if_last(buffer), 1, bits) ? Status::ok : add(buffer, bits);
+  Bits home{&table_.home(key), shift, 0};
+  const std::uint64_t value = home.entry->load(relaxed);
+  hint = hint_of(home);
+  if (table_.key_in(value) == key) {
+    return add_to_entry(home, value, buffer, bits);
   }
-  hint = (&home - &shared_summary_) << 6 | shift;
-  return Status::ok;
+  if ((value | summary_ % Overflow::kPinUnit) == 0 && try_claim(home, key, bits)) [[likely]] {
+    return Status::ok;
+  }
+  const Added added = add_elsewhere(buffer, bits);
+  return hint = added.hint, added.status;
+}
+
+// It cannot fail: a lock is repeated only if its pin is, which then has its counts.
+BUFMAP_INLINE void OverflowPins::add_lock(BufferId buffer, Hint hint) noexcept {
+  Bits at = find(buffer, hint);
+  static_cast<void>(add_to_entry(at, at.entry->load(relaxed), buffer, kReadBit));
 }
 
 BUFMAP_INLINE void OverflowPins::remove(BufferId buffer, PinBits bits, Hint hint) noexcept {
-  if (hint == 0 || repeated_ != 0) [[unlikely]] {
-    return try_repeat(repeats_.if_last(buffer), -1, bits) ? void() : remove(buffer, bits);
+  const PinBits cleared = repeats_.remove(buffer, bits);
+  if (cleared == 0) {
+    return summarize(-1, bits);
   }
-  clear((&shared_summary_)[hint >> 6], 0, std::uint64_t{bits} << (hint & 63), bits);
+  Bits at = find(buffer, hint);
+  const std::uint64_t rest = at.entry->load(relaxed) - (std::uint64_t{cleared} << at.shift);
+  const bool is_last = (bits & kPinBit) != 0 && rest <= table_.key_mask_;
+  at.entry->exchange(is_last ? 0 : rest, seq_cst);
+  fence_after_modify();  // Pairs with the fence in Descriptor::sleep().
+  summarize(-1, bits, is_last ? at.level : 0);
 }
 
 }  // namespace bufmap::detail::pool

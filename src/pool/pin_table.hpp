@@ -60,9 +60,10 @@ class PinTable {
     HeldPin& held = entries_[name.bits >> kIndexShift & mask_];
     return held.name.bits == name.bits ? &held : nullptr;
   }
-  BUFMAP_INLINE PinName change(HeldPin& held, LockMode mode) noexcept {
-    locks_ += (mode != LockMode::none ? 1U : 0U) - (held.name.mode() != LockMode::none ? 1U : 0U);
-    return held.name = PinName::of(held.name.bits & ~kFree, mode, held.name.buffer());
+  BUFMAP_INLINE PinName change(HeldPin& held, LockMode old, LockMode mode) noexcept {
+    locks_ += (mode != LockMode::none ? 1U : 0U) - (old != LockMode::none ? 1U : 0U);
+    held.name.bits += PinName::kind(kNowhere, mode) - PinName::kind(kNowhere, old);
+    return held.name;
   }
   BUFMAP_INLINE void remove(HeldPin& held, LockMode mode) noexcept {
     locks_ -= mode != LockMode::none ? 1U : 0U;

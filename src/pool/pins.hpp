@@ -2,8 +2,8 @@
 // locks.hpp has the ways to wait for a lock.
 //
 // A pin takes three steps: enter a place, see that the buffer admits it, and keep it or leave.
-// quick_pins.hpp has the usual case, and this file all the others. Nothing here waits, or calls the
-// table or the storage.
+// quick_pins.hpp has the usual cases, and this file all the others. Nothing here waits, or calls
+// the table or the storage.
 //
 // The client keeps each pin's name in a slot or else in its PinTable. Whatever is given a Pin first
 // finds that name, so a false Pin harms no other page.
@@ -20,7 +20,7 @@ namespace bufmap::detail::pool {
 
 // A pin's place, and where its name is: one of the two is null.
 struct PinRecord {
-  Place place;
+  Spot spot;
   Slot* slot = nullptr;
   HeldPin* listed = nullptr;
 };
@@ -29,8 +29,7 @@ template <class Design>
 class Pins : public QuickPins<Design> {
  public:
   using typename QuickPins<Design>::Descriptor;
-  using QuickPins<Design>::descriptor, QuickPins<Design>::enter, QuickPins<Design>::leave,
-      QuickPins<Design>::locator;
+  using QuickPins<Design>::descriptor, QuickPins<Design>::enter, QuickPins<Design>::locator;
 
   explicit Pins(Session<Design>& session) noexcept : QuickPins<Design>(session), session_(session) {
     session_.pool.clients.activate(session_.slot.index());
@@ -41,6 +40,9 @@ class Pins : public QuickPins<Design> {
     }
   }
 
+  BUFMAP_INLINE void leave(BufferId buffer, Spot spot, LockMode mode) noexcept {
+    Places::leave(descriptor(buffer), buffer, spot, mode);
+  }
   // Undoes the failure of try_pin_quickly(), and returns its buffer.
   BufferId back_out(Pin& pin) noexcept;
 
@@ -73,14 +75,10 @@ class Pins : public QuickPins<Design> {
   Status try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   // For the claimer of an empty buffer. It gives kNowhere if no seat is free.
   Place enter_closed(BufferId buffer, LockMode mode) noexcept;
-  // These three are for any place but a slot. A pin that is nowhere, or in the lock, may have to
-  // take another `place`, and only that can fail. One in the lock stays there if a slot is free.
-  BUFMAP_INLINE Status keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept {
-    return try_keep(buffer, place, mode, pin) ? Status::ok
-                                              : keep_elsewhere(buffer, place, mode, pin);
-  }
+  // These name a pin that is in any place but a slot; the first, not in the overflow either. One
+  // that is nowhere, or in the lock with no slot free, takes another `spot`. Only that can fail.
   bool try_keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
-  Status keep_elsewhere(BufferId buffer, Place& place, LockMode mode, Pin& pin) noexcept;
+  Status keep(BufferId buffer, Spot& spot, LockMode mode, Pin& pin) noexcept;
 
   BUFMAP_INLINE void release(Pin& pin) noexcept {
     if (!this->try_release_listed(pin)) {
@@ -105,9 +103,8 @@ class Pins : public QuickPins<Design> {
 
  private:
   using Quick = QuickPins<Design>;
-  using Quick::find_free_slot, Quick::hot_after_, Quick::note_in_slot, Quick::overflow_,
-      Quick::seat_word, Quick::self_, Quick::set_slot, Quick::slot_of, Quick::slots_, Quick::table_,
-      Quick::try_sit;
+  using Quick::find_free_slot, Quick::note_in_slot, Quick::overflow_, Quick::seat_word,
+      Quick::self_, Quick::set_slot, Quick::slot_of, Quick::slots_, Quick::table_, Quick::try_sit;
 
   // A client that uses its table probably has no slot free.
   std::size_t slots_worth_trying() const noexcept { return table_.size() == 0 ? kSlots : 1; }
@@ -120,6 +117,17 @@ class Pins : public QuickPins<Design> {
     return table_.size() + count_slots([](PinName name) { return name.bits != 0; });
   }
 
+  BUFMAP_INLINE bool slot_has(PinName name) const noexcept {
+    return (slot_of(name).load(relaxed) & ~PinName::kMarked) == name.bits &&
+           __builtin_expect(name.bits != 0, true);
+  }
+  PinRecord find_listed(const Pin& pin) const noexcept;
+  BUFMAP_INLINE void unlock(Pin& pin, const PinRecord& record) noexcept {
+    lock_mode(pin) == LockMode::shared
+        ? change_lock(pin, record, LockMode::shared, LockMode::none)
+        : change_lock(pin, record, LockMode::exclusive, LockMode::none);
+  }
+  [[gnu::noinline]] void unlock_listed(Pin& pin) noexcept { unlock(pin, find_listed(pin)); }
   void release_any(Pin& pin) noexcept;
   Status make_room(std::size_t count) noexcept;
   static void begin_lock(Descriptor& held, LockMode mode) noexcept;
@@ -143,26 +151,18 @@ BufferId Pins<Design>::back_out(Pin& pin) noexcept {
 template <class Design>
 [[gnu::noinline]] void Pins<Design>::release_any(Pin& pin) noexcept {
   if (pin.data != nullptr && !session_.is_inherited()) {
-    const PinRecord record = find(pin);
+    PinRecord record = find(pin);
     const LockMode mode = lock_mode(pin);
     Descriptor& held = descriptor(pin.buffer);
     end_lock(held, mode, record);
-    Spot spot = record.place;
     if (record.listed != nullptr) {
-      spot = record.listed->spot;
       table_.remove(*record.listed, mode);
-    } else if (record.place != kInSlot) {
-      if (record.place == kInOverflow) {
-        this->hints_[name_of(pin).slot()] = 0;
-      }
+    } else if (record.spot.place() != kInSlot || mode == LockMode::exclusive) {
       note_in_slot(*record.slot, {});
     } else {
       set_slot(*record.slot, {});
     }
-    if (mode == LockMode::exclusive && record.place != kInLock) {
-      held.end_exclusion(self_);
-    }
-    leave(pin.buffer, spot, mode);
+    leave(pin.buffer, record.spot, mode);
   }
   pin = {};
 }
@@ -198,7 +198,7 @@ template <class Design>
   return table_.has_room(count) ? Status::ok : table_.grow(count);
 }
 
-// A popular page's pin prefers a slot, and there makes the page hot, as a shared lock does.
+// A popular page's pin prefers a slot, and there makes the page hot.
 template <class Design>
 Status Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept {
   Descriptor& found = descriptor(buffer);
@@ -206,8 +206,8 @@ Status Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin
     if ((seen & kWriter) != 0 && mode == LockMode::shared) {
       return Status::timed_out;
     }
-    const bool is_popular =
-        (seen & kWriter) == 0 && ((seen & kHot) != 0 || found.reads() + 1 >= hot_after_);
+    const bool is_popular = (seen & kWriter) == 0 &&
+                            ((seen & kHot) != 0 || found.reads() + 1 >= session_.pool.hot_after);
     PinName name = PinName::of(0, mode, buffer);
     Spot spot = kInSlot;
     if (!is_popular || !this->try_slot(buffer, mode, slots_worth_trying(), name)) {
@@ -218,16 +218,22 @@ Status Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin
     }
     const Place place = spot.place();
     set_name(pin, name.with(place, mode));
-    if (!Quick::admits(found, place, is_popular && place == kInSlot ? LockMode::shared : mode) ||
+    const bool heats = is_popular && place == kInSlot;
+    const Word flags = heats ? kSlotted | kFilter | kHot : this->flags_of(place, mode);
+    if (!found.admits(Quick::tested_by(heats ? LockMode::shared : mode), kValid, flags) ||
         !found.holds(key)) {
       back_out(pin);
-    } else if (place == kInSlot) {
-      pin.data = locator.page(buffer);
-      return begin_lock(found, mode), Status::ok;
-    } else {
-      found.set_reads(std::min(found.reads() + 1, BufferPool::kMaxHotAfter));
-      return keep(buffer, place, mode, pin);
+      continue;
     }
+    if (!heats) {  // No page becomes hot beside a writer.
+      found.set_reads(
+          (seen & kWriter) != 0 ? 0 : std::min(found.reads() + 1, BufferPool::kMaxHotAfter));
+    }
+    if (place != kInSlot) {
+      return keep(buffer, spot, mode, pin);
+    }
+    pin.data = locator.page(buffer);
+    return begin_lock(found, mode), Status::ok;
   }
   return kLookAgain;
 }
@@ -261,31 +267,31 @@ BUFMAP_INLINE bool Pins<Design>::try_keep(BufferId buffer, Place place, LockMode
 
 // An exclusive holder may leave the page half changed, so if no slot shows it, it counts a hold.
 template <class Design>
-[[gnu::noinline]] Status Pins<Design>::keep_elsewhere(BufferId buffer, Place& place, LockMode mode,
-                                                      Pin& pin) noexcept {
+[[gnu::noinline]] Status Pins<Design>::keep(BufferId buffer, Spot& spot, LockMode mode,
+                                            Pin& pin) noexcept {
   Descriptor& held = descriptor(buffer);
   PinName name{};
+  Place place = spot.place();
   const bool stays = place == kInLock && find_free_slot(buffer, kSlots, name);
   if (place == kNowhere || (place == kInLock && !stays)) {
-    Spot spot;
     if (const Status status = enter(held, buffer, mode, place == kNowhere ? kSlots : 0, spot, name);
         status != Status::ok) {
       return status;
     }
     place = spot.place();
     if (!is_seat(place)) {
-      held.set(flags_of(place, mode));
+      held.set(kSlotted);
     }
   }
   pin.data = locator.page(buffer);
   if (place == kInSlot) {
     set_name(pin, name.with(place, mode));
-  } else if (mode == LockMode::exclusive ? stays
-                                         : find_free_slot(buffer, slots_worth_trying(), name)) {
+  } else if (stays || (mode != LockMode::exclusive && is_seat(place) &&
+                       find_free_slot(buffer, slots_worth_trying(), name))) {
     set_name(pin, name.with(place, mode));
     note_in_slot(slot_of(name), name_of(pin));
   } else {
-    set_name(pin, table_.add(buffer, mode, place));
+    set_name(pin, table_.add(buffer, mode, spot));
     if (mode == LockMode::exclusive) {
       session_.record.will_hold();
     }
@@ -324,27 +330,29 @@ BUFMAP_INLINE void Pins<Design>::end_lock(Descriptor& held, LockMode mode,
 template <class Design>
 BUFMAP_INLINE PinRecord Pins<Design>::find(const Pin& pin) const noexcept {
   const PinName name = name_of(pin);
-  if (Slot& slot = slot_of(name);
-      (slot.load(relaxed) & ~PinName::kMarked) == name.bits && name.bits != 0) {
-    return {name.place(), &slot};
-  }
-  HeldPin* const listed = table_.find(name);
+  return slot_has(name) ? PinRecord{name.place(), &slot_of(name)} : find_listed(pin);
+}
+
+template <class Design>
+BUFMAP_INLINE PinRecord Pins<Design>::find_listed(const Pin& pin) const noexcept {
+  HeldPin* const listed = table_.find(name_of(pin));
   if (listed == nullptr) [[unlikely]] {
     fatal(
         "the page is not one that this client holds: it was already released, is an outdated "
         "copy, or belongs to another client");
   }
-  return {listed->spot.place(), nullptr, listed};
+  return {listed->spot, nullptr, listed};
 }
 
 template <class Design>
 Holders Pins<Design>::others(const Pin& pin, PinBits bit) const noexcept {
   const PinRecord own = find(pin);
-  const bool is_only = own.place == kInOverflow && (bits_of(lock_mode(pin)) & bit) != 0 &&
+  const Place place = own.spot.place();
+  const bool is_only = place == kInOverflow && (bits_of(lock_mode(pin)) & bit) != 0 &&
                        !overflow_.repeats(pin.buffer, bit);
   return {session_.pool,
           pin.buffer,
-          {own.place, own.slot, is_only ? session_.slot.index() : Holders::kNobody}};
+          {place, own.slot, is_only ? session_.slot.index() : Holders::kNobody}};
 }
 
 template <class Design>
@@ -352,10 +360,11 @@ template <class Design>
   change_lock(pin, find(pin), lock_mode(pin), mode);
 }
 
+// A listed pin has a function of its own, so that the others do not pay for its registers.
 template <class Design>
 void Pins<Design>::unlock(Pin& pin) noexcept {
-  lock_mode(pin) == LockMode::shared ? change_lock(pin, find(pin), LockMode::shared, LockMode::none)
-                                     : change_lock(pin, LockMode::none);
+  const PinName name = name_of(pin);
+  slot_has(name) ? unlock(pin, {name.place(), &slot_of(name)}) : unlock_listed(pin);
 }
 
 template <class Design>
@@ -363,35 +372,39 @@ BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, 
                                              LockMode mode) noexcept {
   Descriptor& held = descriptor(pin.buffer);
   end_lock(held, old, record);
-  Place place = record.place;
-  if (old == LockMode::exclusive && place == kInLock) {
-    if ((place = try_sit(held, mode)) == kNowhere) {
-      held.set(kSlotted);
-      place = kInSlot;
-    }
-  } else if (is_seat(place) && (old == LockMode::shared || mode == LockMode::shared)) {
-    held.set_seat(seat_of(place), seat_word(mode));
-  } else if (place == kInOverflow && mode == LockMode::shared) {
-    static_cast<void>(overflow_.add(pin.buffer, kReadBit));
-  } else if (place == kInOverflow && old == LockMode::shared) {
-    overflow_.remove(pin.buffer, kReadBit);
+  // A writer needs no fence here. Only waiters for its pin look, and the end of kWriter wakes them.
+  const bool is_writer = old == LockMode::exclusive || mode == LockMode::exclusive;
+  Place place = record.spot.place();
+  if (is_seat(place) && (old == LockMode::shared || mode == LockMode::shared)) {
+    is_writer ? held.note_in_seat(seat_of(place), seat_word(mode))
+              : held.set_seat(seat_of(place), seat_word(mode));
   }
   if (record.listed != nullptr) {
-    set_name(pin, table_.change(*record.listed, mode));
+    if (!is_seat(place) && mode == LockMode::shared) {
+      overflow_.add_lock(pin.buffer, record.spot.hint());
+    } else if (!is_seat(place) && old == LockMode::shared) {
+      overflow_.remove(pin.buffer, kReadBit, record.spot.hint());
+    }
+    set_name(pin, table_.change(*record.listed, old, mode));
     if (mode == LockMode::exclusive) {
       session_.record.will_hold();
     }
   } else {
+    if (old == LockMode::exclusive && place == kInLock &&
+        (place = try_sit(held, mode)) == kNowhere) {
+      if ((held.state() & kSlotted) == 0) {
+        held.set(kSlotted);
+      }
+      place = kInSlot;
+    }
     PinName name = name_of(pin).with(place, mode);
     set_name(pin, name);
     name.bits |= mode == LockMode::exclusive ? PinName::kMarked : 0;
-    place == kInSlot ? set_slot(*record.slot, name) : note_in_slot(*record.slot, name);
+    place == kInSlot && !is_writer ? set_slot(*record.slot, name)
+                                   : note_in_slot(*record.slot, name);
   }
   if (old == LockMode::exclusive) {
-    if (mode == LockMode::shared && !is_seat(place)) {
-      held.set(flags_of(place, mode));  // The next writer must look there.
-    }
-    held.end_exclusion(self_);
+    held.end_exclusion(self_, this->flags_of(place, mode) & kFilter);
   }
   // A slot has lost any waiter's mark, so that waiter must look again whatever the change.
   held.wake_drainers();

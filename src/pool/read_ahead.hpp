@@ -116,8 +116,7 @@ void ReadAhead<Design>::gather(const Tag& first, std::uint32_t most, JoinedRead&
       frames_.free_buffer(read.buffers[i]);
     } else if (const Tag tag = read.tag(i);
                frames_.map_tag(read.buffers[i], tag, pool_.hash(Key::of(tag))) == Status::ok) {
-      pool_.descriptor(read.buffers[read.count++])
-          .change(~(kWritten | kUnseatedReaders | kSlotted), session_.self.writer);
+      pool_.descriptor(read.buffers[read.count++]).change(~kWritten, session_.self.writer);
     }
   }
 }

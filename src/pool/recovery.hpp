@@ -89,8 +89,9 @@ void Repair<Design>::undo_work() noexcept {
     }
     // The kernel may go on filling the buffers of a queued read, so they stay pinned, by nobody.
     if (const Word seen = descriptor.state(); (seen & kExclusion) == dead_.writer) {
+      const Word filter = (seen & kSlotted) != 0 ? kFilter : 0;  // It may have taken a reader's.
       descriptor.change(~(kExclusion | kQueued),
-                        (seen & kQueued) != 0 && may_be_filled() ? kWriter | kQueued : 0);
+                        (seen & kQueued) != 0 && may_be_filled() ? kWriter | kQueued : filter);
       replacement_.freed(buffer);
     }
     has_orphans |= is_orphan(descriptor.state());

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bufmap/detail/os/private_memory.hpp>
+#include <bufmap/lock_mode.hpp>
 #include <bufmap/tag.hpp>
 
 #include <algorithm>
@@ -12,69 +13,93 @@
 
 namespace bufmap::detail::pool {
 
+// What a client has of one buffer.
+using PinBits = unsigned;
+inline constexpr PinBits kPinBit = 1, kReadBit = 2;
+constexpr PinBits bits_of(LockMode mode) noexcept {
+  return kPinBit + static_cast<PinBits>(mode) % 2 * kReadBit;
+}
+static_assert(bits_of(LockMode::shared) == (kPinBit | kReadBit) &&
+              bits_of(LockMode::exclusive) == kPinBit);
+
 class Repeats {
  public:
-  struct Counts {
-    std::uint32_t name;  // One more than the buffer, or zero.
-    std::uint32_t pins, readers;
-  };
-
-  // It may be null if the counts are zero.
-  Counts* find(BufferId buffer) const noexcept {
-    Counts* const found = entries_ ? &place_of(name_of(buffer)) : nullptr;
-    return found != nullptr && found->name != 0 ? found : nullptr;
+  bool has(BufferId buffer, PinBits bit) const noexcept {
+    return (total_ & half_of(bit)) != 0 && (entry_of(buffer).counts & half_of(bit)) != 0;
   }
-  // The same, but only for the buffer of the last insert(). It is null for any other.
-  Counts* if_last(BufferId buffer) const noexcept {
-    return buffer == last_buffer_ ? last_ : nullptr;
-  }
-  // It is null if memory is short, which cannot happen to a buffer that has a count.
-  Counts* insert(BufferId buffer) noexcept {
-    last_buffer_ = buffer;
-    last_ = find(buffer);
-    if (last_ == nullptr && (2 * used_ < entries_.size() || rebuild())) {
-      last_ = &add({name_of(buffer), 0, 0});
+  // It fails only if memory is short, which cannot happen to a buffer that has a count.
+  BUFMAP_INLINE bool add(BufferId buffer, PinBits bits) noexcept {
+    Entry* entry = entries_ ? &entry_of(buffer) : nullptr;
+    if (entry == nullptr || entry->name == 0) [[unlikely]] {
+      if (entry = insert(buffer); entry == nullptr) {
+        return false;
+      }
     }
-    return last_;
+    entry->counts += units_of(bits);
+    total_ += units_of(bits);
+    return true;
+  }
+  // Counts down those of the bits that are repeated, and returns the others.
+  BUFMAP_INLINE PinBits remove(BufferId buffer, PinBits bits) noexcept {
+    if ((total_ & half_of(bits)) == 0) [[likely]] {
+      return bits;
+    }
+    std::uint64_t& counts = entry_of(buffer).counts;
+    const PinBits repeated = bits & ((counts % units_of(kReadBit) != 0 ? kPinBit : 0) |
+                                     (counts >= units_of(kReadBit) ? kReadBit : 0));
+    counts -= units_of(repeated);
+    total_ -= units_of(repeated);
+    return bits - repeated;
   }
 
  private:
-  static std::uint32_t name_of(BufferId buffer) noexcept {
-    return static_cast<std::uint32_t>(buffer) + 1;
+  struct Entry {
+    std::uint64_t counts;  // Shared locks in the upper half, and pins in the lower.
+    std::uint32_t name;    // One more than the buffer, or zero.
+  };
+
+  BUFMAP_INLINE static std::uint64_t units_of(PinBits bits) noexcept {
+    return std::uint64_t{bits / kReadBit} << 32 | (bits & kPinBit);
   }
-  Counts& place_of(std::uint32_t name) const noexcept {
-    const std::uint32_t hash = name * 0x9E3779B9;
+  BUFMAP_INLINE static std::uint64_t half_of(PinBits bits) noexcept {
+    return units_of(bits) * UINT32_MAX;
+  }
+  // It is an unused one, whose counts are zero, if the buffer has none.
+  BUFMAP_INLINE Entry& entry_of(BufferId buffer) const noexcept {
+    const std::uint32_t name = static_cast<std::uint32_t>(buffer) + 1, hash = name * 0x9E3779B9;
     std::size_t at = hash * entries_.size() >> 32;
-    while (entries_[at].name != name && entries_[at].name != 0) {
+    while (__builtin_expect(entries_[at].name != name, false) && entries_[at].name != 0) {
       at = at + 1 < entries_.size() ? at + 1 : 0;
     }
     return entries_[at];
   }
-  Counts& add(const Counts& counts) noexcept {
+  [[gnu::noinline]] Entry* insert(BufferId buffer) noexcept {
+    if (2 * used_ >= entries_.size() && !rebuild()) {
+      return nullptr;
+    }
     ++used_;
-    return place_of(counts.name) = counts;
+    return &(entry_of(buffer) = {0, static_cast<std::uint32_t>(buffer) + 1});
   }
-  [[gnu::noinline]] bool rebuild() noexcept {
-    const auto is_live = [](const Counts& counts) { return counts.pins != 0; };
+  bool rebuild() noexcept {
+    const auto is_live = [](const Entry& entry) { return entry.counts != 0; };
     const auto live = static_cast<std::size_t>(std::ranges::count_if(entries_.span(), is_live));
-    PrivateArray<Counts> other(4 * live + 64);
+    PrivateArray<Entry> other(3 * live + 64);
     if (!other) {
       return false;
     }
     std::swap(entries_, other);
-    used_ = 0;
-    for (const Counts& counts : other.span()) {
-      if (is_live(counts)) {
-        add(counts);
+    used_ = live;
+    for (const Entry& entry : other.span()) {
+      if (is_live(entry)) {
+        entry_of(static_cast<BufferId>(entry.name - 1)) = entry;
       }
     }
     return true;
   }
 
-  PrivateArray<Counts> entries_;
+  std::uint64_t total_ = 0;  // Of all the counts.
+  PrivateArray<Entry> entries_;
   std::size_t used_ = 0;
-  BufferId last_buffer_ = 0;
-  Counts* last_ = nullptr;
 };
 
 }  // namespace bufmap::detail::pool

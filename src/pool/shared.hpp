@@ -269,13 +269,14 @@ class Shared {
   // It leaves out a writer's slot, since count_holders() has counted its kWriter as a pin.
   template <class Visit>
   void for_each_slot(Visit visit) const noexcept {
-    find_slot(clients, [&](Slot& slot) {
-      if (const PinName name{HazardSlots::read(slot)}; name.place() == kInSlot &&
-                                                       header->form() == kFormat.version &&
-                                                       name.mode() != LockMode::exclusive) {
-        visit(name);
+    clients.for_each_active([&](std::uint32_t client) {
+      for (const Slot& slot : slots_of(clients, client)) {
+        if (const PinName name{HazardSlots::read(slot)}; name.place() == kInSlot &&
+                                                         header->form() == kFormat.version &&
+                                                         name.mode() != LockMode::exclusive) {
+          visit(name);
+        }
       }
-      return false;
     });
   }
   // For each client that has pins there.

@@ -50,15 +50,20 @@ class HazardSlots : public ClientSlots {
   // The bits are read anew after each visit, which may have learnt of a slot that is newer.
   template <class Visit>
   void for_each_active(Visit visit) const noexcept {
+    for_each_active(~std::uint64_t{0}, visit);
+  }
+  // The same for those whose bit, modulo 64, is set in `among`.
+  template <class Visit>
+  void for_each_active(std::uint64_t among, Visit visit) const noexcept {
     for (std::uint32_t word = 0; word < words(count()); ++word) {
-      std::uint64_t unseen = ~std::uint64_t{0};
+      std::uint64_t unseen = among;
       // Pairs with the fetch_or in activate().
       while (const std::uint64_t bits = active_[word].load(acquire) & unseen) {
         const auto bit = static_cast<std::uint32_t>(std::countr_zero(bits));
         if (word * 64 + bit < count()) {  // Only damaged memory has a bit past the end.
           visit(word * 64 + bit);
         }
-        unseen = ~std::uint64_t{1} << bit;
+        unseen = among & ~std::uint64_t{1} << bit;
       }
     }
   }
