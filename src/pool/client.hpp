@@ -248,7 +248,7 @@ template <class Design>
 template <LockMode kMode, Attempt kAttempt>
 [[gnu::noinline]] Status Client<Design>::get_by_detour(const Tag& tag, PinName name,
                                                        Pin& pin) noexcept {
-  if (pins_.template try_detour<kMode, kAttempt>(tag, name, pin)) [[likely]] {
+  if (pins_.try_detour(kAttempt, tag, name, kMode, pin)) [[likely]] {
     return kMode == LockMode::exclusive ? lock_or_release(pin) : Status::ok;
   }
   return get_anywhere<kMode>(tag, pin);
@@ -384,10 +384,14 @@ void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) no
       continue;
     }
     if (locator().is_quick()) {
-      if (pins_.try_pin_in_batch(buffers[i], tags[i], pins[i])) [[likely]] {
+      Pin& pin = pins[i];
+      const Attempt attempt =
+          pins_.template try_pin_quickly<LockMode::none>(buffers[i], tags[i], pin);
+      if (attempt == Attempt::pinned ||
+          pins_.try_detour(attempt, tags[i], name_of(pin), LockMode::none, pin)) {
         continue;
       }
-      pins_.back_out(pins[i]);
+      pins_.back_out(pin);
     }
     if (pins_.try_pin(buffers[i], Key::load(tags[i]), LockMode::none, pins[i]) == Status::ok) {
       pins_.locator.count_hit(session_.pool.descriptor(buffers[i]));

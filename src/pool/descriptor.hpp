@@ -72,7 +72,7 @@ inline constexpr Word kExclusion = ~(kWriterUnit - 1) | kWriter;
 // clients, above one for their columns.
 inline constexpr Word kFilter = 0xFFFF * kWriterUnit;
 
-// The clients that pass a filter, as the bits of any 64 in a row.
+// The clients that pass a filter, as a bit for each slot number modulo 64.
 constexpr std::uint64_t clients_of(Word filter) noexcept {
   const std::uint64_t columns = filter / kWriterUnit & 0xFF;
   std::uint64_t clients = 0;

@@ -204,7 +204,7 @@ Result<BufferId> Evictor<Design>::reserve_idle_buffer() noexcept {
         fence_after_modify();  // Pairs with the fences in Descriptor::try_sit() and its kin.
         reserved_more = true;
       }
-      if ((seen & kWriter) != 0 || is_pinned(pool_, descriptor, buffer, seen)) {
+      if ((seen & kWriter) != 0 || !Holders(pool_, buffer).await_pins(kAtOnce)) {
         continue;
       }
       const bool claimed = (seen & (kClaimed | kWriting | kRetired)) == 0 &&

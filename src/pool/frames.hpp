@@ -58,6 +58,7 @@ BUFMAP_INLINE bool Frames<Design>::try_close(BufferId buffer, Word seen, Word ob
   return true;
 }
 
+// For a page that may have holders. If it has none, no writer can come, so its field is the filter.
 template <class Design>
 [[gnu::noinline]] bool Frames<Design>::finish_closing(BufferId buffer, Word obstacles) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);

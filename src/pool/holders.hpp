@@ -14,19 +14,23 @@
 // ordered, so one of the two sees the other. Leaving and waiting for a holder pair in the same way.
 // A holder leaves its slot without a look at the descriptor, unless a waiter has marked the slot.
 //
+// A client that has kWriter changes its place with no fence, then gives kWriter up, and then wakes
+// the drainers. A waiter sets its flag in that same word, so it sees the place or is woken.
+//
 // The state says when to look beyond the seats. A holder that is elsewhere is in once it has seen
 // or set what covers it:
 //   kSlotted     a slot or the overflow may hold a pin.
 //   the filter   a Bloom filter of the clients that may hold the shared lock there, so a writer
 //                reads only their lines. One reader lets one client in 64 pass.
-//   kHot         readers take a slot even if a seat is free. The filter then passes everyone.
+//   kHot         readers take a slot even if a seat is free. It comes with a full filter.
 //
 // Invariants
 //   1. Only a client that has a pin or the claim, or sees the buffer open, sets those. The last two
 //      never come without kSlotted, and are set only while no other client has kWriter.
 //   2. A writer takes the filter with kWriter. If it gives up before the readers have left, it puts
 //      that back, and if it dies, recovery lets everyone pass. Otherwise it clears kHot.
-//   3. Only a claimer that found no pin clears kSlotted, and with it the other two.
+//   3. Only a claimer that found no pin clears kSlotted, and with it the other two. So an empty
+//      buffer has no filter, and a loader can add its name to the word.
 //   4. A pin changes its place only from the lock to another, which it fills first. A pin in the
 //      lock has its name in a slot, so that an unlock always finds a place.
 //
@@ -69,7 +73,8 @@ class Spot {
   std::int64_t bits_;
 };
 
-// The holders of one buffer, but for the one in the lock, and for the caller's own pin.
+// The holders of one buffer, but for the one in the lock, and for the caller's own pin. To miss
+// none, the caller first bars new ones in the state, and fences.
 class Holders {
  public:
   static constexpr std::uint32_t kNobody = ~0U;
@@ -155,13 +160,5 @@ class Holders {
   BufferId buffer_;
   Own own_;
 };
-
-// Whether anything but kWriter pins a buffer whose state is `seen`.
-template <class Pool>
-BUFMAP_INLINE bool is_pinned(const Pool& pool, const Descriptor& descriptor, BufferId buffer,
-                             Word seen) noexcept {
-  return descriptor.is_held() ||
-         ((seen & kSlotted) != 0 && !Holders(pool, buffer).await_pins(kAtOnce));
-}
 
 }  // namespace bufmap::detail::pool

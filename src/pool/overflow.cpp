@@ -24,8 +24,16 @@ namespace bufmap::detail::pool {
   }
   summary_ &= ~kIsNew;
   for (std::uint32_t turn = 0; turn < Overflow::kMostProbes; ++turn) {
-    if (const Bits at{&table_.probe(key, turn), shift, Overflow::level_of(turn)};
-        at.entry->load(relaxed) == 0 && try_claim(at, key, bits)) {
+    Overflow::Entry& entry = table_.probe(key, turn);
+    if (entry.load(relaxed) != 0) {
+      continue;
+    }
+    // An earlier turn may have met the same entry while it was taken, and a search will end there.
+    std::uint32_t first = 0;
+    while (&table_.probe(key, first) != &entry) {
+      ++first;
+    }
+    if (const Bits at{&entry, shift, Overflow::level_of(first)}; try_claim(at, key, bits)) {
       return {Status::ok, hint_of(at)};
     }
   }

@@ -193,7 +193,7 @@ class OverflowPins {
   // For the shared lock of a pin that is here.
   void add_lock(BufferId buffer, Hint hint) noexcept;
   // For a pin, its shared lock or both.
-  void remove(BufferId buffer, PinBits bits, Hint hint = 0) noexcept;
+  void remove(BufferId buffer, PinBits bits, Hint hint) noexcept;
 
   // Whether two of its pins have that bit.
   bool repeats(BufferId buffer, PinBits bit) const noexcept { return repeats_.has(buffer, bit); }
@@ -253,8 +253,9 @@ BUFMAP_INLINE void OverflowPins::summarize(int change, PinBits bits, unsigned le
 // It fails if another client has just claimed the entry.
 BUFMAP_INLINE bool OverflowPins::try_claim(Bits at, std::uint64_t key, PinBits bits) noexcept {
   summarize(1, bits, at.level);
-  if (std::uint64_t seen = 0; !at.entry->compare_exchange(
-          seen, key | std::uint64_t{bits} << at.shift, seq_cst, relaxed)) [[unlikely]] {
+  const std::uint64_t value = key | std::uint64_t{bits} << at.shift;
+  if (std::uint64_t seen = 0; !at.entry->compare_exchange(seen, value, seq_cst, relaxed))
+      [[unlikely]] {
     return summarize(-1, bits, at.level), false;
   }
   fence_after_modify();  // Pairs with the fence in Descriptor::replace().

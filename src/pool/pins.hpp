@@ -43,7 +43,7 @@ class Pins : public QuickPins<Design> {
   BUFMAP_INLINE void leave(BufferId buffer, Spot spot, LockMode mode) noexcept {
     Places::leave(descriptor(buffer), buffer, spot, mode);
   }
-  // Undoes the failure of try_pin_quickly(), and returns its buffer.
+  // Leaves the place that a failed try has named in `pin`, and returns its buffer.
   BufferId back_out(Pin& pin) noexcept;
 
   // Before a pin is taken any other way, this must have made room for it.
@@ -75,9 +75,10 @@ class Pins : public QuickPins<Design> {
   Status try_pin(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept;
   // For the claimer of an empty buffer. It gives kNowhere if no seat is free.
   Place enter_closed(BufferId buffer, LockMode mode) noexcept;
-  // These name a pin that is in any place but a slot; the first, not in the overflow either. One
-  // that is nowhere, or in the lock with no slot free, takes another `spot`. Only that can fail.
+  // Names a pin that is in a seat or the lock, if the next slot is free.
   bool try_keep(BufferId buffer, Place place, LockMode mode, Pin& pin) noexcept;
+  // Names a pin that is anywhere but in a slot. If it is nowhere, or in the lock with no slot free,
+  // it first takes another `spot`, which can fail.
   Status keep(BufferId buffer, Spot& spot, LockMode mode, Pin& pin) noexcept;
 
   BUFMAP_INLINE void release(Pin& pin) noexcept {
@@ -97,7 +98,7 @@ class Pins : public QuickPins<Design> {
   void change_lock(Pin& pin, LockMode mode) noexcept;
   // The same inline, for a caller that knows both modes.
   void change_lock(Pin& pin, const PinRecord& record, LockMode old, LockMode mode) noexcept;
-  void unlock(Pin& pin) noexcept;
+  void unlock(Pin& pin) noexcept;  // The pin has a lock.
   void mark_dirty(const Pin& pin) noexcept;
   void set_log_position(const Pin& pin, std::uint64_t position) noexcept;
 
@@ -242,6 +243,8 @@ template <class Design>
 BUFMAP_INLINE Place Pins<Design>::enter_closed(BufferId buffer, LockMode mode) noexcept {
   Descriptor& closed = descriptor(buffer);
   if (mode == LockMode::exclusive) {
+    BUFMAP_DEBUG_CHECK((closed.state() & kExclusion) == 0,
+                       "an empty buffer has a writer or a filter");
     closed.wake_if_awaited(closed.add(self_.writer));
     return kInLock;
   }
@@ -372,7 +375,6 @@ BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, 
                                              LockMode mode) noexcept {
   Descriptor& held = descriptor(pin.buffer);
   end_lock(held, old, record);
-  // A writer needs no fence here. Only waiters for its pin look, and the end of kWriter wakes them.
   const bool is_writer = old == LockMode::exclusive || mode == LockMode::exclusive;
   Place place = record.spot.place();
   if (is_seat(place) && (old == LockMode::shared || mode == LockMode::shared)) {

@@ -9,6 +9,7 @@
 
 namespace bufmap::detail::pool {
 
+// `Held` is a Design's descriptor, which may have seats of its own kind.
 class Places {
  public:
   Places(const Places&) = delete;
@@ -21,7 +22,8 @@ class Places {
   }
   // Fills a seat, or else one of so many slots, which `name` then names, or else the overflow. Only
   // that can fail.
-  BUFMAP_INLINE Status enter(Descriptor& held, BufferId buffer, LockMode mode, std::size_t slots,
+  template <class Held>
+  BUFMAP_INLINE Status enter(Held& held, BufferId buffer, LockMode mode, std::size_t slots,
                              Spot& spot, PinName& name) noexcept {
     if (const Place seat = try_sit(held, mode); seat != kNowhere) {
       return spot = seat, Status::ok;
@@ -34,9 +36,9 @@ class Places {
     spot = {kInOverflow, hint};
     return status;
   }
-  // Ends a pin and its lock. The caller has emptied its slot. For a writer, kWriter is the last
-  // pin, and its end is the one fence.
-  BUFMAP_INLINE void leave(Descriptor& held, BufferId buffer, Spot spot, LockMode mode) noexcept {
+  // Ends a pin and its lock. The caller has emptied its slot. A writer's last pin is kWriter.
+  template <class Held>
+  BUFMAP_INLINE void leave(Held& held, BufferId buffer, Spot spot, LockMode mode) noexcept {
     if (is_seat(spot.place())) [[likely]] {
       mode == LockMode::exclusive ? held.note_in_seat(seat_of(spot.place()), 0)
                                   : held.leave_seat(seat_of(spot.place()));
@@ -65,8 +67,8 @@ class Places {
     return seat_words_[mode == LockMode::shared];
   }
   // It gives kNowhere if no seat is free. A look first saves a failed swap, where that is likely.
-  template <bool kLooksFirst = true>
-  BUFMAP_INLINE Place try_sit(Descriptor& held, LockMode mode) const noexcept {
+  template <bool kLooksFirst = true, class Held>
+  BUFMAP_INLINE Place try_sit(Held& held, LockMode mode) const noexcept {
     if ((kLooksFirst && held.is_full()) || __builtin_expect(!has_seats(), false)) {
       return kNowhere;
     }

@@ -29,19 +29,12 @@ class QuickPins : public Places {
   // Pins::back_out(). Only a get counts as a hit, and goes on to wait for the lock.
   template <LockMode kMode, bool kIsGet = true>
   Attempt try_pin_quickly(BufferId buffer, const Tag& tag, Pin& pin) noexcept;
-  // The detour of an attempt that gave `pin` that name. It takes no exclusive lock.
-  template <LockMode kMode, Attempt kAttempt>
-  bool try_detour(const Tag& tag, PinName name, Pin& pin) noexcept;
-  // Both in one, for a pin with no lock.
-  BUFMAP_INLINE bool try_pin_in_batch(BufferId buffer, const Tag& tag, Pin& pin) noexcept {
-    constexpr LockMode kMode = LockMode::none;
-    const Attempt attempt = try_pin_quickly<kMode>(buffer, tag, pin);
-    if (attempt == Attempt::seat_taken) {
-      return try_detour<kMode, Attempt::seat_taken>(tag, name_of(pin), pin);
-    }
-    return attempt == Attempt::slot_taken
-               ? try_detour<kMode, Attempt::slot_taken>(tag, name_of(pin), pin)
-               : attempt == Attempt::pinned;
+  // The detour, if any, of an attempt that gave `pin` that name. It takes no exclusive lock.
+  BUFMAP_INLINE bool try_detour(Attempt attempt, const Tag& tag, PinName name, LockMode mode,
+                                Pin& pin) noexcept {
+    return attempt == Attempt::seat_taken
+               ? try_other_seat(tag, name, mode, pin)
+               : attempt == Attempt::slot_taken && try_listing(tag, name, mode, pin);
   }
 
   // These take any Pin. The first may fail with the lock recorded, which the caller then gives up.
@@ -65,6 +58,12 @@ class QuickPins : public Places {
   PinTable table_;
 
  private:
+  bool try_other_seat(const Tag& tag, PinName name, LockMode mode, Pin& pin) noexcept;
+  bool try_listing(const Tag& tag, PinName name, LockMode wanted, Pin& pin) noexcept;
+  BUFMAP_INLINE bool is_admitted(Descriptor& found, const Tag& tag, Place place,
+                                 LockMode mode) const noexcept {
+    return found.admits(tested_by(mode), kValid, flags_of(place, mode)) && found.holds(tag);
+  }
   BUFMAP_INLINE void release_listed(HeldPin& listed, LockMode mode, Pin& pin) noexcept {
     const BufferId buffer = pin.buffer;
     Spot spot = listed.spot;
@@ -81,6 +80,7 @@ class QuickPins : public Places {
   std::uint64_t in_seat_[2] = {PinName::kind(in_seat(unsigned(usual_seat_)), LockMode::none),
                                PinName::kind(in_seat(unsigned(usual_seat_)), LockMode::shared)};
   Word tested_by_writer_ = tested_by(LockMode::exclusive) | kStarving | kCopying | kFilter;
+  Word tested_by_reader_ = self_.reader | kWriter;
   std::uint64_t reader_bits_ = kReaderBits;
   std::uint64_t in_lock_ = PinName::kind(kInLock, LockMode::exclusive);
 };
@@ -156,39 +156,45 @@ BUFMAP_INLINE Attempt QuickPins<Design>::try_pin_quickly(BufferId buffer, const 
 }
 
 template <class Design>
-template <LockMode kMode, Attempt kAttempt>
-BUFMAP_INLINE bool QuickPins<Design>::try_detour(const Tag& tag, PinName name, Pin& pin) noexcept {
-  constexpr LockMode kTaken = kMode == LockMode::shared ? kMode : LockMode::none;
+BUFMAP_INLINE bool QuickPins<Design>::try_other_seat(const Tag& tag, PinName name, LockMode mode,
+                                                     Pin& pin) noexcept {
+  Descriptor& found = descriptor(name.buffer());
+  Slot& slot = slot_of(name);
+  if (const Place seat = try_sit(found, mode); seat != kNowhere) {
+    set_name(pin, name = {name.bits + PinName::kind(seat, mode)});
+    if (!is_admitted(found, tag, kInSeat, mode)) [[unlikely]] {
+      return false;
+    }
+    slot.store(name.bits, relaxed);
+  } else {
+    set_name(pin, name = {name.bits + PinName::kind(kInSlot, mode)});
+    set_slot(slot, name);
+    if (!is_admitted(found, tag, kInSlot, mode)) [[unlikely]] {
+      return false;
+    }
+  }
+  locator.count_hit(found);
+  return true;
+}
+
+// A free slot is better, and a client with nothing listed probably has one. A writer that must wait
+// goes the slow way, so as to wait with no pin.
+template <class Design>
+BUFMAP_INLINE bool QuickPins<Design>::try_listing(const Tag& tag, PinName name, LockMode wanted,
+                                                  Pin& pin) noexcept {
+  const LockMode mode = wanted == LockMode::shared ? wanted : LockMode::none;
   const BufferId buffer = name.buffer();
   Descriptor& found = descriptor(buffer);
-  const auto is_admitted = [&](Place place) {
-    return found.admits(tested_by(kTaken), kValid, flags_of(place, kTaken)) && found.holds(tag);
-  };
-  if constexpr (kAttempt == Attempt::seat_taken) {
-    const Place seat = try_sit(found, kTaken);
-    set_name(pin, name = {name.bits + PinName::kind(seat != kNowhere ? seat : kInSlot, kTaken)});
-    if (seat == kNowhere) {
-      set_slot(slot_of(name), name);
-    }
-    if (!(seat == kNowhere ? is_admitted(kInSlot) : is_admitted(kInSeat))) [[unlikely]] {
-      return false;
-    }
-    if (seat != kNowhere) {
-      slot_of(name).store(name.bits, relaxed);
-    }
-  } else {
-    // A free slot is better, and a client with nothing listed probably has one.
-    Spot spot;
-    if (table_.size() == 0 || !table_.has_spare() ||
-        (found.state() & tested_by(kTaken)) != kValid ||
-        enter(found, buffer, kTaken, 0, spot, name) != Status::ok) [[unlikely]] {
-      return false;
-    }
-    if (!(is_seat(spot.place()) ? is_admitted(kInSeat) : is_admitted(kInOverflow))) [[unlikely]] {
-      return set_name(pin, name_of(pin).with(spot.place(), kTaken)), false;
-    }
-    set_name(pin, table_.add(buffer, kTaken, spot));
+  Spot spot;
+  if (table_.size() == 0 || !table_.has_spare() || (found.state() & tested_by(wanted)) != kValid ||
+      enter(found, buffer, mode, 0, spot, name) != Status::ok) [[unlikely]] {
+    return false;
   }
+  if (!(is_seat(spot.place()) ? is_admitted(found, tag, kInSeat, mode)
+                              : is_admitted(found, tag, kInOverflow, mode))) [[unlikely]] {
+    return set_name(pin, name_of(pin).with(spot.place(), mode)), false;
+  }
+  set_name(pin, table_.add(buffer, mode, spot));
   locator.count_hit(found);
   return true;
 }
@@ -203,9 +209,7 @@ BUFMAP_INLINE bool QuickPins<Design>::try_share_quickly(Pin& pin) noexcept {
   }
   Descriptor& held = descriptor(name.buffer());
   if (is_in(pin, kInSlot)) {
-    const auto admits_reader = [&] {
-      return (held.state() & (self_.reader | kWriter)) == self_.reader;
-    };
+    const auto admits_reader = [&] { return (held.state() & tested_by_reader_) == self_.reader; };
     std::uint64_t seen = name.bits;
     if (!admits_reader() || !slot.compare_exchange(seen, shared.bits, seq_cst, relaxed))
         [[unlikely]] {

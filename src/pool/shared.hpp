@@ -255,7 +255,8 @@ class Shared {
     const Descriptor& held = descriptor(buffer);
     HolderCount count{};
     const Word state = held.state();
-    const auto writer = static_cast<std::uint32_t>(state / kWriterUnit) - 1;
+    const auto writer = (state & kWriter) != 0 ? static_cast<std::uint32_t>(state / kWriterUnit) - 1
+                                               : Holders::kNobody;
     bool writer_has_pin = writer < clients.count() && overflow.bits(writer, buffer) != 0;
     for (unsigned i = 0; i < kSeats; ++i) {
       const std::uint32_t seat = held.seat(i);

@@ -2,8 +2,10 @@
 // files. Each count includes the release.
 #include <bufmap/pool.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -190,6 +192,34 @@ void count_pool_instructions() {
              [&pool](std::size_t) { pool.extend(IdleStorage::kGrowing); });
 }
 
+// Other clients keep pins of every page, in a pool of 256 clients.
+template <class Api>
+void count_crowded_pool_instructions() {
+  constexpr std::size_t kPages = kBuffers / 2, kClients = 256;
+  const Placed<BufferPool> placed(
+      {.buffers = kBuffers, .max_clients = kClients, .hot_after = BufferPool::kNeverHot});
+  IdleStorage storage;
+  Api pool(placed, make_storage(storage));
+  std::deque<BufferPool::Client> others;
+  std::vector<BufferPool::Page> held;
+  for (std::size_t i = 1; i < kClients; ++i) {
+    others.push_back(*placed.handle.attach(make_storage(storage)));
+  }
+  const auto pin_all = [&](BufferPool::Client& other) {
+    for (std::size_t page = 0; page < kPages; ++page) {
+      held.push_back(*other.get(tag_of(page)));
+    }
+  };
+  pin_all(others[0]);
+  count_random<Api, &Api::read>("pool hit, beside one pin", pool, kPages);
+  std::for_each_n(others.begin() + 1, 3, pin_all);
+  count_random<Api, &Api::read>("pool hit, beside four pins", pool, kPages);
+  count_warm("pool hit and write, beside four", Api::kApi, [&pool](std::size_t i) {
+    pool.read(tag_of(i % kPages));
+    pool.write(tag_of(i % kPages));
+  });
+}
+
 // A large pool predicts its pages' buffers.
 template <class Api>
 void count_large_pool_instructions() {
@@ -241,6 +271,8 @@ void count_pool_system_calls(const std::string& directory) {
 void count_pool(const char* directory) {
   count_pool_instructions<PoolInC>();
   count_pool_instructions<PoolInCpp>();
+  count_crowded_pool_instructions<PoolInC>();
+  count_crowded_pool_instructions<PoolInCpp>();
   count_large_pool_instructions<PoolInC>();
   count_large_pool_instructions<PoolInCpp>();
   count_pool_system_calls<PoolInC>(std::string(directory) + "/pool-c");

@@ -16,9 +16,6 @@ using detail::pool::kSlots;
 using detail::pool::Overflow;
 using detail::pool::OverflowPins;
 
-// Pages do not become hot by themselves, but a reader may overflow into a slot.
-constexpr std::uint32_t kLukewarm = BufferPool::kMaxHotAfter;
-
 enum class Where : unsigned { seat, slot, overflow };
 
 Where choose_place() { return Where{model::choose(3)}; }
@@ -59,7 +56,7 @@ bufmap_page pin_in(World& world, Where place, LockMode mode) {
 
 TEST(PoolLocksModel, AWriterOutwaitsAReaderInEachPlace) {
   search([] {
-    World world(1, kLukewarm);
+    World world(1, kCold);
     bufmap_page pin = pin_in(world, choose_place(), LockMode::shared);
     const bool keeps_pin = model::choose(2) == 1;
     const auto leave = [&] {
@@ -88,7 +85,7 @@ TEST(PoolLocksModel, AHotPagesReaderWakesTheWriterThatMarkedItsSlot) {
 
 TEST(PoolLocksModel, AReaderThatFindsNoSeatStillExcludesWriters) {
   search([] {
-    World world(1, kLukewarm);
+    World world(1, kCold);
     Fillers fillers(world, model::choose(2) == 0 ? Where::slot : Where::overflow);
     // A client that has a listed pin, and no free slot, takes the next by another path.
     bufmap_page listed = model::choose(2) == 1 ? world.get(0, 0, LockMode::none) : bufmap_page{};
@@ -100,9 +97,27 @@ TEST(PoolLocksModel, AReaderThatFindsNoSeatStillExcludesWriters) {
   });
 }
 
+TEST(PoolLocksModel, AWriterThatGivesUpHidesNoReaderFromTheNext) {
+  search([] {
+    World world(1, kCold);
+    Fillers fillers(world, model::choose(2) == 0 ? Where::slot : Where::overflow);
+    bufmap_page pin = world.get(1, 0, LockMode::none);
+    const auto write = [&] {
+      if (world.client(1).lock(pin, LockMode::exclusive, detail::kAtOnce) != Status::ok) {
+        EXPECT_EQ(world.client(1).lock(pin, LockMode::exclusive), Status::ok);
+      }
+      world.change(1, pin);
+      world.client(1).release(pin);
+    };
+    model::run({[&] { world.read(0, 0); }, write});
+    fillers.release();
+    world.expect_nothing_lost();
+  });
+}
+
 TEST(PoolLocksModel, SharedLocksThatShareABitExcludeAWriterUntilTheLastLeaves) {
   search([] {
-    World world(1, kLukewarm);
+    World world(1, kCold);
     Fillers fillers(world, Where::overflow);
     bufmap_page first = world.get(0, 0, LockMode::shared);
     bufmap_page second = world.get(0, 0, LockMode::none);
@@ -124,7 +139,7 @@ TEST(PoolLocksModel, SharedLocksThatShareABitExcludeAWriterUntilTheLastLeaves) {
 // With no slot free, the pin is in the overflow from the start, so the downgrade cannot fail.
 TEST(PoolLocksModel, AListedWritersDowngradeKeepsOutWritersAndEvictors) {
   search([] {
-    World world(1, kLukewarm);
+    World world(1, kCold);
     Fillers fillers(world, Where::overflow);
     bufmap_page pin = world.get(0, 0, LockMode::exclusive);
     fillers.release();
@@ -144,9 +159,12 @@ TEST(PoolLocksModel, AListedWritersDowngradeKeepsOutWritersAndEvictors) {
 TEST(PoolLocksModel, ARecoveryWakesTheWriterAndSparesALiveReaderInTheOverflow) {
   search([] {
     constexpr std::uint32_t kDead = 2;
-    World world(1, kLukewarm, 3);
+    World world(1, kCold, 3);
     bufmap_page pin = pin_in(world, Where::overflow, LockMode::shared);
-    ASSERT_EQ(OverflowPins(world.pool().overflow, kDead).add(0, kPinBit | kReadBit), Status::ok);
+    OverflowPins::Hint hint = 0;
+    ASSERT_EQ(OverflowPins(world.pool().overflow, kDead).add(0, kPinBit | kReadBit, hint),
+              Status::ok);
+    world.pool().descriptor(0).set(detail::pool::Signature(kDead).reader);
     model::run({[&] { world.check(pin), world.client(0).release(pin); }, [&] { world.write(1, 0); },
                 [&] { detail::pool::Repair(world.pool(), kDead).release_pins(); }});
     world.expect_nothing_lost();
@@ -184,8 +202,8 @@ TEST(PoolLocksModel, ClientsThatWantOneEntryOfTheOverflowEachKeepTheirOwnBits) {
         OverflowPins::Hint hints[2] = {};
         if (model::choose(2) == 1) {  // A client's first claim is never a quick one.
           for (OverflowPins* const pins : {&first, &second}) {
-            EXPECT_EQ(pins->add(0, kPinBit), Status::ok);
-            pins->remove(0, kPinBit);
+            EXPECT_EQ(pins->add(0, kPinBit, hints[0]), Status::ok);
+            pins->remove(0, kPinBit, hints[0]);
           }
         }
         const auto pass = [&] {
@@ -234,7 +252,7 @@ TEST(PoolLocksModel, APinThatIsListedIsNeverOnAnotherPageOrBesideAWriter) {
 
 TEST(PoolLocksModel, ADowngradeInEachPlaceKeepsTheNextWriterOut) {
   search([] {
-    World world(1, kLukewarm);
+    World world(1, kCold);
     bufmap_page pin = pin_in(world, choose_place(), LockMode::shared);
     ASSERT_TRUE(world.client(0).try_upgrade(pin));
     const auto downgrade = [&] {
@@ -250,10 +268,29 @@ TEST(PoolLocksModel, ADowngradeInEachPlaceKeepsTheNextWriterOut) {
 
 TEST(PoolLocksModel, ACleanupLockOutwaitsAPinInEachPlace) {
   search([] {
-    World world(1, kLukewarm);
+    World world(1, kCold);
     bufmap_page pin = pin_in(world, choose_place(), LockMode::none);
     model::run(
         {[&] { world.check(pin), world.client(0).release(pin); }, [&] { world.clean_up(1, 0); }});
+    world.expect_nothing_lost();
+  });
+}
+
+// A writer changes its place with no fence, and so may erase the waiter's mark.
+TEST(PoolLocksModel, ACleanupLockOutwaitsAPinThatWritesInEachPlace) {
+  search([] {
+    World world(1, kCold);
+    bufmap_page pin = pin_in(world, choose_place(), LockMode::none);
+    const bool unlocks = model::choose(2) == 1;
+    const auto write = [&] {
+      EXPECT_EQ(world.client(0).lock(pin, LockMode::exclusive), Status::ok);
+      world.change(0, pin);
+      if (unlocks) {
+        world.client(0).unlock(pin);
+      }
+      world.client(0).release(pin);
+    };
+    model::run({write, [&] { world.clean_up(1, 0); }});
     world.expect_nothing_lost();
   });
 }
@@ -262,7 +299,7 @@ TEST(PoolLocksModel, ACleanupLockOutwaitsAPinInEachPlace) {
 TEST(PoolLocksModel, ACleanupLockOutwaitsPinsThatOverlap) {
   search(
       [] {
-        World world(1, kLukewarm);
+        World world(1, kCold);
         bufmap_page first = pin_in(world, choose_place(), LockMode::none);
         const auto hand_on = [&] {
           bufmap_page second = world.get(0, 0, LockMode::none);
@@ -279,7 +316,7 @@ TEST(PoolLocksModel, ACleanupLockOutwaitsPinsThatOverlap) {
 // The evictor may close the buffer before it finds the pin, or the hint that the holder has left.
 TEST(PoolLocksModel, AnEvictorReopensForAPinInEachPlaceOrAHint) {
   search([] {
-    World world(1, kLukewarm);
+    World world(1, kCold);
     bufmap_page pin = pin_in(world, choose_place(), LockMode::shared);
     const unsigned act = model::choose(3);
     const auto hold = [&] {
@@ -301,7 +338,7 @@ TEST(PoolLocksModel, AnEvictorReopensForAPinInEachPlaceOrAHint) {
 
 TEST(PoolLocksModel, AnEvictorThatLooksForPinsFailsNoTryOfTheOnlyHolder) {
   search([] {
-    World world(1, kLukewarm);
+    World world(1, kCold);
     bufmap_page pin = pin_in(world, choose_place(), LockMode::shared);
     const auto upgrade = [&] {
       ASSERT_TRUE(world.client(0).try_upgrade(pin));
@@ -317,7 +354,7 @@ TEST(PoolLocksModel, AnEvictorThatLooksForPinsFailsNoTryOfTheOnlyHolder) {
 TEST(PoolLocksModel, ADropOverlooksNoLockThatWasTakenAfterItsClose) {
   search(
       [] {
-        World world(1, kLukewarm);
+        World world(1, kCold);
         bufmap_page pin = pin_in(world, choose_place(), LockMode::none);
         const auto lock = [&] {
           EXPECT_EQ(world.client(0).lock(pin, LockMode::exclusive), Status::ok);

@@ -4,9 +4,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
-#include <deque>
+#include <optional>
 
 #include "model/checker.hpp"
 #include "pool/instance.hpp"
@@ -68,17 +69,22 @@ class World {
       if (moves && i == 1) {  // The first client leaves pages where they are, and the rest do not.
         pool_.prediction_pause = 0;
       }
-      clients_.emplace_back(*detail::PoolClient::attach(pool_, make_storage(disk)));
+      clients_.at(i).emplace(*detail::PoolClient::attach(pool_, make_storage(disk)));
     }
+  }
+  World(const World&) = delete;
+  ~World() {
+    std::ranges::for_each(clients_, [](auto& client) { client.reset(); });
   }
 
   // Gives the last client another storage, which must outlive the world.
   void reattach_last(const Storage& storage) {
-    clients_.pop_back();
-    clients_.emplace_back(*detail::PoolClient::attach(pool_, storage));
+    auto& last = clients_.at(pool_.config.max_clients - 1);
+    last.reset();
+    last.emplace(*detail::PoolClient::attach(pool_, storage));
   }
 
-  detail::PoolClient& client(unsigned index) { return clients_[index]; }
+  detail::PoolClient& client(unsigned index) { return *clients_.at(index); }
   const detail::SharedPool& pool() const { return pool_; }
   BufferPool::Stats stats() const { return pool_.stats(); }
   BufferId buffer_of(std::uint32_t block) { return client(0).session().lookup(tag_of(block)); }
@@ -157,7 +163,8 @@ class World {
 
   alignas(kAlignment) static inline std::array<std::byte, 16384> memory;
   detail::SharedPool pool_;
-  std::deque<detail::PoolClient> clients_;
+  // A client's tickets come from its address, and decide which slots it reads.
+  static inline std::array<std::optional<detail::PoolClient>, 3> clients_;
 };
 
 // A periodic time-out would hide a lost wake-up.

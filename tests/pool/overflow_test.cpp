@@ -18,6 +18,11 @@ using Pages = std::vector<Page>;
 
 constexpr std::uint32_t kSmallPage = 512;
 
+Status add_pin(OverflowPins& pins, BufferId buffer) {
+  OverflowPins::Hint hint = 0;
+  return pins.add(buffer, kPinBit, hint);
+}
+
 // The pins that are taken before the first refusal. next(n) is the client and buffer of each.
 template <class Next>
 std::size_t pins_taken(std::size_t buffers, std::uint32_t clients, std::size_t most, Next next) {
@@ -30,7 +35,7 @@ std::size_t pins_taken(std::size_t buffers, std::uint32_t clients, std::size_t m
   std::size_t taken = 0;
   for (; taken < most; ++taken) {
     const auto [client, buffer] = next(taken);
-    if (pins[client].add(static_cast<BufferId>(buffer), kPinBit) != Status::ok) {
+    if (add_pin(pins[client], static_cast<BufferId>(buffer)) != Status::ok) {
       break;
     }
   }
@@ -72,13 +77,18 @@ TEST(PoolOverflow, KeepsADisplacedEntryOnceItsHomeIsEmpty) {
     ASSERT_GE(high, 512U);
   }
   OverflowPins first(table, low), second(table, high);
-  OverflowPins::Hint hint = 0;
-  ASSERT_EQ(first.add(0, kPinBit), Status::ok);
-  ASSERT_EQ(second.add(0, kPinBit, hint), Status::ok);
-  first.remove(0, kPinBit);
-  ASSERT_EQ(second.add(1, kPinBit, hint), Status::ok);
+  OverflowPins::Hint hints[2] = {};
+  ASSERT_EQ(add_pin(first, 0), Status::ok);
+  ASSERT_EQ(second.add(0, kPinBit, hints[0]), Status::ok);
+  first.remove(0, kPinBit, 0);
+  ASSERT_EQ(second.add(1, kPinBit, hints[1]), Status::ok);
   EXPECT_EQ(table.bits(high, 0), kPinBit);
   EXPECT_EQ(table.bits(high, 1), kPinBit);
+
+  second.add_lock(1, hints[1]);
+  second.remove(0, kPinBit, hints[0]);
+  EXPECT_EQ(table.bits(high, 0), 0U);
+  EXPECT_EQ(table.bits(high, 1), kPinBit | detail::pool::kReadBit);
 }
 
 // Every seat is taken, as if by clients that stopped there. The client's slots are taken too.
@@ -107,7 +117,7 @@ class FullOverflow : public testing::Test {
     for (std::uint32_t slot = kFirstFiller; slot < kClients; ++slot) {
       OverflowPins filler(shared.overflow, slot);
       for (BufferId buffer = 0; buffer < shared.buffers; buffer += 16) {
-        static_cast<void>(filler.add(buffer, kPinBit));
+        static_cast<void>(add_pin(filler, buffer));
       }
     }
   }

@@ -1,6 +1,7 @@
 // Clients that hold more pins than there are seats and slots, and what their deaths leave.
 #include <algorithm>
 #include <csignal>
+#include <deque>
 #include <random>
 
 #include "fixture.hpp"
@@ -170,47 +171,86 @@ TEST_P(PoolPins, AnUnlockThatFindsNoSeatTakesASlot) {
   EXPECT_EQ(attach().truncate(block(0), 0), Status::page_pinned);
 }
 
-// A get remembers its pin's entry beside the slot, and try_get does not.
 TEST_P(PoolPins, EachReleaseFindsItsOwnPagesEntry) {
-  // Nobody reads the entries of a client that has no pin.
-  const auto expect_only_a_pin_of = [&](std::uint32_t held) {
-    std::vector<BufferPool::CachedPage> listed(kBlocks);
-    ASSERT_EQ(*pool().list(0, listed), kBlocks);
-    for (const BufferPool::CachedPage& page : listed) {
-      ASSERT_EQ(page.pins, page.tag.block == held ? 5U : 4U) << page.tag.block;
-    }
-  };
-  for (const bool is_quick : {true, false}) {
-    for (std::size_t i = 0; i < 2 * detail::pool::kSlots; ++i) {
-      Page page = *client.get(block(0));
-      ASSERT_TRUE(is_quick || page.lock_for(LockMode::exclusive, 0s) == Status::ok);
-    }
-    ASSERT_TRUE(client.try_get(block(1)));
-    const Page held = *client.get(block(2));
-    expect_only_a_pin_of(2);
-  }
-  Page pages[] = {*client.get(block(3)), *client.get(block(3)), *client.get(block(4)),
-                  *client.get(block(4))};
+  Pages slotted(detail::pool::kSlots);
+  ASSERT_EQ(client.get_range(block(10), slotted), Status::ok);
+  Page pages[] = {*client.get(block(3)), *client.get(block(4)), *client.get(block(3)),
+                  *client.try_get(block(4))};
+  slotted.clear();
   for (Page& page : std::span(pages).first(3)) {
     page = {};
   }
-  expect_only_a_pin_of(4);
+  std::vector<BufferPool::CachedPage> listed(kBlocks);
+  ASSERT_EQ(*pool().list(0, listed), kBlocks);
+  for (const BufferPool::CachedPage& page : listed) {
+    ASSERT_EQ(page.pins, page.tag.block == 4 ? 5U : 4U) << page.tag.block;
+  }
 }
 
-using PoolColdPins = PoolTest;
+using PoolSeats = PoolTest;
 
-TEST_F(PoolColdPins, MoveToAFreeSeatAndLeaveNoOtherClients) {
+TEST_F(PoolSeats, AClientWhoseSeatIsTakenFindsAnotherAndLeavesOnlyThat) {
   make_relation(1);
   PoolClient first = start(1, BufferPool::kNeverHot);
   PoolClient others[detail::pool::kSeats] = {attach(), attach(), attach(), attach()};
   PoolClient& same_seat = others[detail::pool::kSeats - 1];
   ASSERT_TRUE(first.get(block(0)));
-  const Page held = *first.get(block(0));
-  for (const LockMode mode : {LockMode::none, LockMode::none, LockMode::shared}) {
-    EXPECT_TRUE(mode == LockMode::none ? same_seat.get(block(0)) : same_seat.get_shared(block(0)));
+  Page held = *first.get(block(0));
+  for (const LockMode mode : {LockMode::none, LockMode::shared}) {
+    Page page = mode == LockMode::none ? *same_seat.get(block(0)) : *same_seat.get_shared(block(0));
+    EXPECT_TRUE(mode == LockMode::none || !held.try_lock());
+    page.release();
     BufferPool::CachedPage listed[1];
     ASSERT_EQ(*pool().list(0, listed), 1U);
     EXPECT_EQ(std::pair(listed[0].pins, listed[0].readers), std::pair(1U, 0U));
+  }
+}
+
+// The buffer's next writer has a name where the filter of its last page's readers was.
+TEST_F(PoolSeats, AnEvictedPageLeavesNoTraceOfItsReaders) {
+  make_relation(2);
+  PoolClient client = start(1);
+  for (std::uint32_t round = 0; round < 4; ++round) {
+    for (int i = 0; i < 4; ++i) {
+      ASSERT_TRUE(client.get_shared(block(0)));
+    }
+    ASSERT_EQ(stats().hot, 1U);
+    const Page page = *client.get_exclusive(block(1));
+    const detail::SharedPool shared = *detail::SharedPool::open(memory());
+    EXPECT_EQ(shared.descriptor(0).state() & (detail::pool::kExclusion | detail::pool::kHot),
+              detail::pool::Signature(0).writer);
+  }
+}
+
+// A writer looks only at the clients that pass the filter, and each client has other bits there.
+TEST(PoolReadersWithNoSeat, AreEachFoundByAWriter) {
+  constexpr std::uint32_t kClients = 140;
+  const TempDirectory directory;
+  const FileStorage files = *FileStorage::open(directory.c_str(), kPageSize);
+  Placed<BufferPool> pool({2, kClients, kPageSize, BufferPool::kNeverHot});
+  std::deque<PoolClient> clients;
+  Pages seated;
+  for (std::uint32_t i = 0; i < kClients; ++i) {
+    clients.push_back(*pool->attach(files));
+  }
+  ASSERT_TRUE(clients[0].extend(block(0)));
+  for (unsigned seat = 0; seat < detail::pool::kSeats; ++seat) {
+    seated.push_back(*clients[0].get(block(0)));
+  }
+  for (std::uint32_t i = 1; i < kClients; ++i) {
+    Page earlier = *clients[i * 37 % (kClients - 1) + 1].get_shared(block(0));
+    earlier.release();
+    Page page = *clients[i].get_shared(block(0));
+    ASSERT_FALSE(seated[0].try_lock()) << i;
+    ASSERT_FALSE(seated[1].try_lock()) << i;
+    ASSERT_TRUE(page.try_upgrade()) << i;
+    page.downgrade();
+    ASSERT_FALSE(seated[0].try_lock()) << i;
+    page.unlock();
+    ASSERT_TRUE(seated[0].try_lock()) << i;
+    seated[0].unlock();
+    page.lock_shared();
+    ASSERT_FALSE(seated[0].try_lock()) << i;
   }
 }
 

@@ -231,6 +231,11 @@ const Path kPaths[] = {
        EXPECT_TRUE(reader.view(nth(3))->is_current());
      }},
     {"HotHits", [](Reader& reader) { read_often(reader, 1, 12); }},
+    {"HitsBesideTheUsualSeat", [](Reader& reader) { read_often(reader, 1, 1); },
+     [](Scene& scene) {
+       scene.take_seats(2);
+       scene.held[1].release();
+     }},
     {"HitsOnFullSeats", [](Reader& reader) { read_often(reader, 1, 1); },
      [](Scene& scene) { scene.take_seats(2); }},
     {.name = "MorePinsThanSlots",
@@ -419,6 +424,30 @@ TEST(PoolEvictorDeaths, FreeNoPageThatItsHolderHasLockedSince) {
   EXPECT_GT(closings, 0U);
 }
 
+// A writer has taken the filter of readers out of the state when it dies.
+TEST(PoolWriterDeaths, HideNoReaderThatHasNoSeat) {
+  const Path path{.name = "", .run = nullptr};
+  for_each_step([&](unsigned step) {
+    unsigned steps = 0;
+    const auto play = [&] {
+      Scene scene(path);
+      scene.take_seats(1);
+      BufferPool::Page read = *scene.survivor.get_shared(nth(0));
+      const auto wait = [&] {
+        Reader writer = scene.attach_reader();
+        EXPECT_EQ(writer.get(nth(0))->lock_for(LockMode::exclusive, 1ms), Status::timed_out);
+      };
+      steps = Process::run(wait, {.killed_at = step, .sleeps = true});
+      ASSERT_TRUE(scene.pool->recover());
+      EXPECT_FALSE(scene.held[0].try_lock()) << "killed at step " << step;
+      read.release();
+      EXPECT_TRUE(scene.held[0].try_lock()) << "killed at step " << step;
+    };
+    Process::run(play, {.sleeps = true});
+    return steps;
+  });
+}
+
 // A reader dies as it revokes a queued read, and is recovered at each step of that read's end.
 TEST(PoolRevokerDeaths, OpenNoBufferThatHasNoPage) {
   const Path path{.name = "", .run = nullptr, .buffers = 16, .queues_reads = true};
@@ -471,7 +500,7 @@ TEST(PoolOverflowDeaths, LeaveNoEntryOfTheDeadWhereKeysCollide) {
   const auto pass = [](OverflowPins& pins, BufferId buffer, const std::function<void()>& holding) {
     OverflowPins::Hint hint = 0;
     ASSERT_EQ(pins.add(buffer, kPinBit, hint), Status::ok);
-    ASSERT_EQ(pins.add(buffer, kReadBit), Status::ok);
+    pins.add_lock(buffer, hint);
     holding();
     pins.remove(buffer, kPinBit | kReadBit, hint);
   };
