@@ -104,9 +104,10 @@ struct Signature {
 
 using Seat = std::uint16_t;
 inline constexpr unsigned kSeats = 4;
-inline constexpr std::uint64_t kReaderBits = 0x0001'0001'0001'0001;  // Of all the seats.
-constexpr std::uint64_t reader_bits_but(std::size_t seat) noexcept {
-  return kReaderBits - (std::uint64_t{1} << 16 * seat);
+// These are of all the seats, as one word.
+inline constexpr std::uint64_t kSeatBits = ~std::uint64_t{0}, kReaderBits = 0x0001'0001'0001'0001;
+constexpr std::uint64_t but_seat(std::uint64_t bits, std::size_t seat) noexcept {
+  return bits & ~(std::uint64_t{0xFFFF} << 16 * seat);
 }
 inline constexpr std::uint32_t kMostSeated = 0x7FFF;  // A client with a higher id takes no seat.
 
@@ -230,9 +231,8 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     const std::uint64_t seats = seat_bits();
     return ((seats - kReaderBits) & ~seats & kReaderBits << 15) == 0;
   }
-  // Whether a seat has a pin, and whether one has the shared lock.
-  BUFMAP_INLINE bool is_held() const noexcept { return seat_bits() != 0; }
-  BUFMAP_INLINE bool is_read(std::uint64_t bits = kReaderBits) const noexcept {
+  // Whether a seat has a pin, or with kReaderBits, the shared lock.
+  BUFMAP_INLINE bool is_held(std::uint64_t bits = kSeatBits) const noexcept {
     return (seat_bits() & bits) != 0;
   }
 

@@ -95,11 +95,12 @@ class Holders {
   // These wait until each holder that was there has been seen to leave, and are false at the
   // deadline. The first is for a writer, with the filter that it took.
   BUFMAP_INLINE bool await_readers(Word filter, Instant deadline) const noexcept {
-    return await(deadline, [&](Word seen) { return (seen & kCopying) == 0 && !has_seated(1); }) &&
+    return await(deadline,
+                 [&](Word seen) { return (seen & kCopying) == 0 && !has_seated(kReaderBits); }) &&
            (filter == 0 || await_unseated(clients_of(filter), LockMode::shared, deadline));
   }
   [[gnu::noinline]] bool await_pins(Instant deadline) const noexcept {
-    return await(deadline, [&](Word) { return !has_seated(~0U); }) &&
+    return await(deadline, [&](Word) { return !has_seated(kSeatBits); }) &&
            ((descriptor_.state() & kSlotted) == 0 ||
             await_unseated(~std::uint64_t{0}, LockMode::none, deadline));
   }
@@ -109,33 +110,35 @@ class Holders {
   bool await(Instant deadline, Done done) const noexcept {
     return descriptor_.await(deadline, done, kDrainers);
   }
-  bool has_seated(std::uint32_t bits) const noexcept {
-    for (unsigned i = 0; i < kSeats; ++i) {
-      if (in_seat(i) != own_.place && (descriptor_.seat(i) & bits) != 0) {
-        return true;
-      }
-    }
-    return false;
+  BUFMAP_INLINE bool has_seated(std::uint64_t bits) const noexcept {
+    return descriptor_.is_held(is_seat(own_.place) ? but_seat(bits, seat_of(own_.place)) : bits);
   }
   // For the pins that have at least the lock `mode`, which is none or shared.
-  [[gnu::noinline]] bool await_unseated(std::uint64_t among, LockMode mode,
-                                        Instant deadline) const noexcept {
-    const std::uint64_t kind = PinName::kind(kInSlot, mode), tested = kind | UINT32_MAX;
-    const std::uint64_t wanted = kind | static_cast<std::uint32_t>(buffer_);
-    const std::uint32_t in_overflow = overflow_.clients();
+  [[gnu::noinline, gnu::flatten]] bool await_unseated(std::uint64_t among, LockMode mode,
+                                                      Instant deadline) const noexcept {
     bool all_left = true;
     clients_.for_each_active(among, [&](std::uint32_t client) {
-#pragma GCC unroll 16
-      for (Slot& slot : slots_of(clients_, client)) {
-        if ((HazardSlots::read(slot) & tested) == wanted) [[unlikely]] {
-          all_left = all_left && (&slot == own_.slot || await_slot(slot, kind, deadline));
-        }
-      }
-      if (client < in_overflow && client != own_.client && all_left) {
-        all_left = await_overflow(client, mode == LockMode::shared ? kReadBit : kPinBit, deadline);
-      }
+      all_left = all_left && await_client(client, mode, deadline);
     });
     return all_left;
+  }
+  bool await_client(std::uint32_t client, LockMode mode, Instant deadline) const noexcept {
+    const std::uint64_t kind = PinName::kind(kInSlot, mode), tested = kind | UINT32_MAX;
+    const std::uint64_t wanted = kind | static_cast<std::uint32_t>(buffer_);
+#pragma GCC unroll 16
+    for (Slot& slot : slots_of(clients_, client)) {
+      if (__builtin_expect((HazardSlots::read(slot) & tested) == wanted, false) &&
+          &slot != own_.slot && !await_slot(slot, kind, deadline)) {
+        return false;
+      }
+    }
+    const PinBits bit = mode == LockMode::shared ? kReadBit : kPinBit;
+    return client >= overflow_.clients() || client == own_.client ||
+           await_overflow(client, bit, deadline);
+  }
+  [[gnu::noinline]] bool await_overflow(std::uint32_t client, PinBits bit,
+                                        Instant deadline) const noexcept {
+    return await(deadline, [&](Word) { return (overflow_.bits(client, buffer_) & bit) == 0; });
   }
   [[gnu::noinline]] bool await_slot(Slot& slot, std::uint64_t kind,
                                     Instant deadline) const noexcept {
@@ -149,9 +152,6 @@ class Holders {
       }
       return !stays(name);
     });
-  }
-  bool await_overflow(std::uint32_t client, PinBits bit, Instant deadline) const noexcept {
-    return await(deadline, [&](Word) { return (overflow_.bits(client, buffer_) & bit) == 0; });
   }
 
   const HazardSlots& clients_;

@@ -244,8 +244,9 @@ BUFMAP_INLINE bool Locks<Design>::try_exclude_quickly(Pin& pin) noexcept {
     return false;
   }
   // With no filter, the caller's own shared lock is in a seat.
-  if (descriptor.is_read(kOld == LockMode::shared ? reader_bits_but(seat_of(record.spot.place()))
-                                                  : kReaderBits)) [[unlikely]] {
+  const std::uint64_t others =
+      kOld == LockMode::shared ? but_seat(kReaderBits, seat_of(record.spot.place())) : kReaderBits;
+  if (descriptor.is_held(others)) [[unlikely]] {
     descriptor.end_exclusion(session_.self);
     return false;
   }
@@ -287,7 +288,7 @@ template <class Design>
 template <class Design>
 void Locks<Design>::downgrade(Pin& pin) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::exclusive);
-  pins_.change_lock(pin, LockMode::shared);
+  pins_.change_lock(pin, pins_.find(pin), LockMode::exclusive, LockMode::shared);
 }
 
 // As in PostgreSQL, others may pin the page once the lock is granted, and the waiter holds no lock

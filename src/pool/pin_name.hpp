@@ -25,8 +25,8 @@ BUFMAP_INLINE std::size_t seat_of(std::size_t place) noexcept { return place % k
 
 // A pin's buffer, its lock and its ticket, as a bufmap_page has them. In a slot, the ticket is the
 // pin's place, a serial number and the slot's index, so no name there is zero. A slot that has
-// kMarked too cannot be released the quick way: it has a waiter, or an exclusive lock beside its
-// pin.
+// kMarked too cannot be released the quick way: it has a waiter, or both a pin and its exclusive
+// lock.
 struct PinName {
   static constexpr int kLockShift = 32, kTicketShift = 40, kSerialShift = 45, kSlotShift = 60;
   static constexpr std::uint64_t kMarked = std::uint64_t{1} << 39;

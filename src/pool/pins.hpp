@@ -57,7 +57,7 @@ class Pins : public QuickPins<Design> {
     return count_slots([](PinName name) { return name.bits == 0; });
   }
   BUFMAP_INLINE bool has_free_slots(std::size_t count) const noexcept {
-    return (count == 1 && slots_[0].equals(0)) || count <= count_free_slots();
+    return count == 1 ? this->has_free_slot() : count <= count_free_slots();
   }
   bool has_locks() const noexcept {
     return table_.locks() != 0 ||
@@ -401,7 +401,7 @@ BUFMAP_INLINE void Pins<Design>::change_lock(Pin& pin, const PinRecord& record, 
     }
     PinName name = name_of(pin).with(place, mode);
     set_name(pin, name);
-    name.bits |= mode == LockMode::exclusive ? PinName::kMarked : 0;
+    name.bits |= mode == LockMode::exclusive && place == kInSlot ? PinName::kMarked : 0;
     place == kInSlot && !is_writer ? set_slot(*record.slot, name)
                                    : note_in_slot(*record.slot, name);
   }

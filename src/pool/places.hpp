@@ -83,6 +83,15 @@ class Places {
   }
 
   BUFMAP_INLINE Slot& slot_of(PinName name) const noexcept { return slots_[name.slot()]; }
+  BUFMAP_INLINE bool has_free_slot() const noexcept {
+#pragma GCC unroll 16
+    for (const Slot& slot : slots_) {
+      if (slot.equals(0)) {
+        return true;
+      }
+    }
+    return false;
+  }
   // A name for the next slot in turn, with no place and no lock.
   BUFMAP_INLINE PinName next_name(BufferId buffer) noexcept {
     return PinName::of(ticket_ += ticket_step_, LockMode::none, buffer);

@@ -64,6 +64,9 @@ class QuickPins : public Places {
                                  LockMode mode) const noexcept {
     return found.admits(tested_by(mode), kValid, flags_of(place, mode)) && found.holds(tag);
   }
+  [[gnu::noinline]] void leave_as_writer(PinName name) noexcept {
+    leave(descriptor(name.buffer()), name.buffer(), name.place() | kInSeat, LockMode::exclusive);
+  }
   BUFMAP_INLINE void release_listed(HeldPin& listed, LockMode mode, Pin& pin) noexcept {
     const BufferId buffer = pin.buffer;
     Spot spot = listed.spot;
@@ -127,7 +130,7 @@ BUFMAP_INLINE Attempt QuickPins<Design>::try_pin_quickly(BufferId buffer, const 
       return stay_out();
     }
     set_name(pin, name = {name.bits + in_lock_});
-    if (found.is_read(reader_bits_) || !found.holds(tag)) [[unlikely]] {
+    if (found.is_held(reader_bits_) || !found.holds(tag)) [[unlikely]] {
       return Attempt::failed;
     }
     note_in_slot(slot, name);
@@ -177,7 +180,7 @@ BUFMAP_INLINE bool QuickPins<Design>::try_other_seat(const Tag& tag, PinName nam
   return true;
 }
 
-// A free slot is better, and a client with nothing listed probably has one. A writer that must wait
+// A free slot is better, but a client that lists pins probably has none. A writer that must wait
 // goes the slow way, so as to wait with no pin.
 template <class Design>
 BUFMAP_INLINE bool QuickPins<Design>::try_listing(const Tag& tag, PinName name, LockMode wanted,
@@ -186,7 +189,8 @@ BUFMAP_INLINE bool QuickPins<Design>::try_listing(const Tag& tag, PinName name, 
   const BufferId buffer = name.buffer();
   Descriptor& found = descriptor(buffer);
   Spot spot;
-  if (table_.size() == 0 || !table_.has_spare() || (found.state() & tested_by(wanted)) != kValid ||
+  if ((table_.size() == 0 && has_free_slot()) || !table_.has_spare() ||
+      (found.state() & tested_by(wanted)) != kValid ||
       enter(found, buffer, mode, 0, spot, name) != Status::ok) [[unlikely]] {
     return false;
   }
@@ -262,11 +266,11 @@ BUFMAP_INLINE bool QuickPins<Design>::try_release_quickly(Pin& pin) noexcept {
     return false;
   }
   Descriptor& held = descriptor(name.buffer());
-  if (is_in(pin, kInLock)) {
+  if (lock_mode(pin) == LockMode::exclusive) {
     pin = {};
     held.end_change();
     note_in_slot(slot, {});
-    held.end_exclusion(self_);
+    name.has(kInSeat) ? leave_as_writer(name) : held.end_exclusion(self_);
   } else if (is_in(pin, kInSeat)) [[likely]] {
     const std::size_t seat = seat_of(pin);
     pin = {};
