@@ -20,6 +20,9 @@ inline constexpr int kAllSleepers = std::numeric_limits<int>::max();
 class Spin {
  public:
   static constexpr Instant kBrief{20};
+  // How long a newcomer that finds a lock taken stays away. That leaves the line with the client
+  // that is getting work done, and costs a fraction of what a sleep would.
+  static constexpr Instant kBackOff{1000};
 
   explicit Spin(Instant first_interval = kBrief) noexcept : interval_(first_interval) {}
 

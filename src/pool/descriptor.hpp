@@ -239,8 +239,8 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   // Spins, and then sleeps once with `flags` set, unless done(state) holds. It may return early,
   // and is false at the deadline.
   template <class Done>
-  bool sleep(Instant deadline, Word flags, Done done) noexcept {
-    for (Spin spin; spin.pause();) {
+  bool sleep(Instant deadline, Word flags, Done done, Spin spin = Spin()) noexcept {
+    while (spin.pause()) {
       if (done(state())) {
         return true;
       }

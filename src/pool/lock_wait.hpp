@@ -38,7 +38,9 @@ Status contend(Session<Design>& session, Descriptor& descriptor, const Key& key,
       if (starves) {
         descriptor.set(kStarving);
       }
-      if (!descriptor.sleep(until, writes && !starves ? kWritersSleep : kSleepers, may_retry)) {
+      const Spin spin(losses == 0 ? Spin::kBackOff : Spin::kBrief);
+      if (!descriptor.sleep(until, writes && !starves ? kWritersSleep : kSleepers, may_retry,
+                            spin)) {
         losses = kMostLosses;
         return attempt(bars());
       }

@@ -12,9 +12,6 @@ namespace {
 
 constexpr unsigned kMaxSleeps = 3;
 
-// How long a newcomer that finds the lock taken leaves the line to the client that is working.
-constexpr std::chrono::microseconds kFirstPause{1};
-
 // The most that a missed wake-up delays the holder (invariant 3).
 constexpr std::chrono::milliseconds kSleepOnReaders{10};
 
@@ -38,7 +35,7 @@ bool BankLock::sign_any(ProcessId self, Slot& slot) noexcept {
 
 bool BankLock::spin_to_lock_shared(ProcessId self, Slot& slot) noexcept {
   // A holder that sleeps on the readers has already found that spinning is no use.
-  for (Spin spin(kFirstPause); holder_sleeps_.load(relaxed) == 0 && spin.pause();) {
+  for (Spin spin(Spin::kBackOff); holder_sleeps_.load(relaxed) == 0 && spin.pause();) {
     if (try_lock_shared(self, slot)) {
       return true;
     }
@@ -56,7 +53,7 @@ void BankLock::wait_for_mutex(ProcessId self) noexcept {
 
   unsigned sleeps = 0;
   for (DeathWatch watch(looks_);; ++sleeps) {
-    Spin spin(sleeps == 0 ? Instant(kFirstPause) : Spin::kBrief);
+    Spin spin(sleeps == 0 ? Spin::kBackOff : Spin::kBrief);
     while (!attempt() && holder_sleeps_.load(relaxed) == 0 && spin.pause()) {
     }
     if (won) {

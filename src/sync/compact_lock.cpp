@@ -13,10 +13,6 @@ namespace {
 // How many rounds of spinning and sleeping a waiter loses before others must let it in.
 constexpr unsigned kMaxLosses = 2;
 
-// How long a newcomer that finds the lock taken stays away. That leaves the line with the client
-// that is getting work done, and costs a fraction of what a sleep would.
-constexpr std::chrono::microseconds kBackOff{1};
-
 // How many sleeping readers a release wakes, and each of them in turn. Waking hundreds at once on a
 // busy machine gets a holder preempted, which puts them all to sleep again.
 constexpr int kFanOut = 2;
@@ -111,7 +107,7 @@ bool CompactLock::wait_as_reader(Instant deadline) noexcept {
     }
     return entered;
   };
-  Instant first_pause = kBackOff;
+  Instant first_pause = Spin::kBackOff;
   Round round = Round::lost;
   for (unsigned losses = 0; losses < kMaxLosses; first_pause = Spin::kBrief) {
     round = contend(kBarsReaders, kReadersSleep, deadline, first_pause, attempt);
@@ -166,7 +162,7 @@ bool CompactLock::bar_readers(Instant deadline) noexcept {
   };
   for (unsigned losses = 0; losses < kMaxLosses || !queue_for_handoff(deadline); ++losses) {
     const Round round = contend(kWriter | kHandoff, kWritersSleep, deadline,
-                                losses == 0 ? kBackOff : Spin::kBrief, attempt);
+                                losses == 0 ? Spin::kBackOff : Spin::kBrief, attempt);
     if (round == Round::won) {
       return true;
     }
