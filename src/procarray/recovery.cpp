@@ -28,6 +28,8 @@ bool has_dead_mark(const ClientSlots& clients, IsMarked is_marked) {
 
 bool SharedProcArray::wait_for(LWLock& lock, LockMode mode,
                                Waiter waiter) const noexcept BUFMAP_NO_ANALYSIS {
+  // A try after the watch's readings of the clock would mostly win, and skip the lock's back-off.
+  Spin(Spin::kBackOff).pause();
   DeathWatch watch(header_.looks);
   if (waiter == Waiter::holding_xid_lock) {
     watch.bar_others();

@@ -69,7 +69,7 @@ PublishedXmin& SharedProcArray::xmin(Slot slot) const noexcept {
 }
 
 Result<Xid> SharedProcArray::assign(Slot slot, bool vacuum) const noexcept {
-  const ExclusiveArrayLock assigning(*this, header_.xid_lock);
+  ExclusiveArrayLock assigning(*this, header_.xid_lock);
   if (!assigning) {
     return Status::client_died;
   }
@@ -167,8 +167,13 @@ void SharedProcArray::next_generation() const noexcept {
   if (!header_.lock.try_lock()) {
     return end_in_group(slot);
   }
-  list_before(latest + 1);
-  unlist(slot);
+  // An only xid that is next in order would be listed and at once unlisted.
+  if (latest == header_.xmax && entry_numbers_[slot] == 0) {
+    written(header_.xmax) = successor(latest);
+  } else {
+    list_before(latest + 1);
+    unlist(slot);
+  }
   next_generation();
   header_.lock.unlock();
   return Status::ok;

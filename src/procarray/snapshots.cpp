@@ -113,8 +113,8 @@ inline bool Backend::try_reuse(const Snapshot& snapshot) noexcept {
   for (;;) {
     std::size_t needed = 0;
     {
-      const MarkedCall call(xmin_);
-      const SharedArrayLock reading(array_, header.lock);
+      MarkedCall call(xmin_);
+      SharedArrayLock reading(array_, header.lock);
       if (!reading) [[unlikely]] {
         return Status::client_died;
       }
