@@ -366,12 +366,13 @@ Status Client<Design>::get_batch(std::span<const Tag> tags, std::span<Pin> pins)
 template <class Design>
 void Client<Design>::pin_hits(std::span<const Tag> tags, std::span<Pin> pins) noexcept {
   const Hints& hints = pins_.locator.hints;
-  for (const Tag& tag : tags) {
-    prefetch_in_bulk(&hints.set_of(Position(tag)));
+  Position positions[kBatch];
+  for (std::size_t i = 0; i < tags.size(); ++i) {
+    prefetch_in_bulk(&hints.set_of(positions[i] = Position(tags[i])));
   }
   BufferId buffers[kBatch];
   for (std::size_t i = 0; i < tags.size(); ++i) {
-    if (!hints.find(Position(tags[i]), buffers[i])) {
+    if (!hints.find(positions[i], buffers[i])) {
       buffers[i] = session_.lookup(tags[i]);
     }
     if (session_.pool.has(buffers[i])) {

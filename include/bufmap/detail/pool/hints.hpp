@@ -27,6 +27,7 @@ struct Position {
     return tag.tablespace * 0x3C6EF373 + tag.database * 0xBB67AE85 + tag.relation * 0x6A09E667;
   }
 
+  Position() = default;
   BUFMAP_INLINE explicit Position(const Tag& tag) noexcept
       : of_fork(of_relation(tag) + static_cast<std::uint32_t>(tag.fork) * 0xA54FF53B),
         of_page(of_fork + tag.block * 0x9E3779B9),
