@@ -1,8 +1,9 @@
 // Waiting for a content lock. The waiter need hold nothing, so it takes no seat from the readers.
 //
 // A release wakes every waiting reader and one writer. Running clients overtake sleeping ones,
-// which avoids convoys. A waiter that has lost too often sets kStarving, and then only others like
-// it take the exclusive lock, until one of them has had its turn.
+// which avoids convoys, and a new waiter first backs off, which leaves them the page's lines. One
+// that has lost too often sets kStarving, and then only others like it take the exclusive lock,
+// until one of them has had its turn.
 //
 // Invariants
 //   1. A writer that may have been woken sets kWritersSleep again before it stops waiting. If the
