@@ -89,6 +89,9 @@ TEST(PoolLocksModel, AReaderThatFindsNoSeatStillExcludesWriters) {
     Fillers fillers(world, model::choose(2) == 0 ? Where::slot : Where::overflow);
     // A client that has a listed pin, and no free slot, takes the next by another path.
     bufmap_page listed = model::choose(2) == 1 ? world.get(0, 0, LockMode::none) : bufmap_page{};
+    if (model::choose(2) == 1) {  // Then the reader is already in the filter, and sets nothing.
+      world.read(0, 0);
+    }
     const bool pin_first = model::choose(2) == 1;
     model::run({[&] { world.read(0, 0, pin_first); }, [&] { world.write(1, 0); }});
     world.client(0).release(listed);
@@ -214,14 +217,18 @@ TEST(PoolLocksModel, ClientsThatWantOneEntryOfTheOverflowEachKeepTheirOwnBits) {
         // The reader of a displaced entry, and its writer, cannot both miss the other.
         detail::Atomic<std::uint32_t> has_writer{0};
         bool reads = false, writes = false;
+        const bool pin_first = model::choose(2) == 1;
         const auto read = [&] {
-          EXPECT_EQ(second.add(0, kPinBit | kReadBit, hints[1]), Status::ok);
+          EXPECT_EQ(second.add(0, pin_first ? kPinBit : kPinBit | kReadBit, hints[1]), Status::ok);
+          if (pin_first) {
+            second.add_lock(0, hints[1]);
+          }
           reads = has_writer.load(detail::relaxed) == 0;
         };
         const auto write = [&] {
           has_writer.store(1, detail::relaxed);
           detail::fence(detail::seq_cst);
-          writes = high >= table.clients() || table.bits(high, 0) == 0;
+          writes = high >= table.clients() || (table.bits(high, 0) & kReadBit) == 0;
         };
         model::run({pass, read, write});
         model::require(!reads || !writes, "a writer missed a reader");

@@ -185,6 +185,9 @@ TEST_P(PoolPins, EachReleaseFindsItsOwnPagesEntry) {
   for (const BufferPool::CachedPage& page : listed) {
     ASSERT_EQ(page.pins, page.tag.block == 4 ? 5U : 4U) << page.tag.block;
   }
+  EXPECT_EQ(in_overflow(), 1U);
+  pages[3] = {};
+  EXPECT_EQ(in_overflow(), 0U);
 }
 
 using PoolSeats = PoolTest;
