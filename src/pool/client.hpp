@@ -277,7 +277,8 @@ template <class Design>
 
 // `buffer` may be any number. It waits for the lock.
 template <class Design>
-Status Client<Design>::try_hit(BufferId buffer, const Key& key, LockMode mode, Pin& pin) noexcept {
+BUFMAP_INLINE Status Client<Design>::try_hit(BufferId buffer, const Key& key, LockMode mode,
+                                             Pin& pin) noexcept {
   const Status status =
       session_.pool.has(buffer) ? locks_.pin_and_lock(buffer, key, mode, pin) : kLookAgain;
   if (status == Status::ok) {

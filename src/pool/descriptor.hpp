@@ -30,10 +30,10 @@
 #include <bufmap/detail/os/fatal.hpp>
 #include <bufmap/detail/pool/label.hpp>
 
-#include <bit>
 #include <cstdint>
 
 #include "os/wait.hpp"
+#include "pool/client_filter.hpp"
 
 namespace bufmap::detail::pool {
 
@@ -58,29 +58,21 @@ inline constexpr Word kCounting = 1 << 17;  // The writer is counting the pins, 
 
 // A flag for each kind of sleeper, which is also its futex mask.
 inline constexpr Word kSleepers = 1 << 2;       // They wait for the word, and all are woken.
-inline constexpr Word kWritersSleep = 1 << 13;  // They wait for the lock, and one is woken.
 inline constexpr Word kDrainers = 1 << 14;      // They wait for a pin or a reader to leave.
+inline constexpr Word kWritersSleep = 1 << 13;  // They wait for the lock, and one is woken.
+inline constexpr Word kReadersSleep = 1 << 18;  // They wait for the lock, and two are woken.
+inline constexpr Word kQueues = kWritersSleep | kReadersSleep;
 
 // Three fields, each as its unit and its mask.
-inline constexpr Word kWakeup = 1 << 18;  // Counts wake-ups, and wraps.
+inline constexpr Word kWakeup = 1 << 19;  // Counts wake-ups, and wraps.
 inline constexpr Word kClaimerUnit = Word{1} << 26;
 inline constexpr Word kWriterUnit = Word{1} << 45;
 inline constexpr Word kWakeups = kClaimerUnit - kWakeup;
 inline constexpr Word kClaimer = kWriterUnit - kClaimerUnit;  // Of kClaimed and kWriting.
 inline constexpr Word kExclusion = ~(kWriterUnit - 1) | kWriter;
-// Without kWriter, the writer's field is the filter of holders.hpp: a byte for rows of eight
-// clients, above one for their columns.
-inline constexpr Word kFilter = 0xFFFF * kWriterUnit;
-
-// The clients that pass a filter, as a bit for each slot number modulo 64.
-constexpr std::uint64_t clients_of(Word filter) noexcept {
-  const std::uint64_t columns = filter / kWriterUnit & 0xFF;
-  std::uint64_t clients = 0;
-  for (std::uint64_t rows = filter / kWriterUnit >> 8; rows != 0; rows &= rows - 1) {
-    clients |= columns << 8 * std::countr_zero(rows);
-  }
-  return clients;
-}
+// Without kWriter, the writer's field is the filter of holders.hpp.
+inline constexpr Word kFilter = client_filter::kEveryone * kWriterUnit;
+static_assert((kFilter | kWriter) == kExclusion);
 
 // While one of these is set, the buffer takes no new pin, so its pins can only fall.
 inline constexpr Word kBarsPins = kReserved | kRetired | kCounting;
@@ -94,12 +86,12 @@ struct Signature {
         seat(id << 1),
         claimer(id * kClaimerUnit),
         writer(id * kWriterUnit | kWriter),
-        reader((0x100U << slot / 8 % 8 | 1U << slot % 8) * kWriterUnit) {}
+        reader(client_filter::of(slot) * kWriterUnit) {}
 
   std::uint32_t id;
   std::uint32_t seat;  // With one added for the shared lock.
   Word claimer, writer, minus_writer = -writer;
-  Word reader;  // Its two bits of the filter, which others share.
+  Word reader;  // Its three bits of the filter, which others share.
 };
 
 using Seat = std::uint16_t;
@@ -129,7 +121,7 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   Word clear(Word flags) noexcept { return state_.fetch_and(~flags, acq_rel); }
   // Keeps only the bits in `keep`, adds those in `add`, and wakes whoever waits for the word.
   BUFMAP_INLINE void change(Word keep, Word add = 0) noexcept {
-    keep |= kSleepers | kWritersSleep | kDrainers | kWakeups;
+    keep |= kSleepers | kQueues | kDrainers | kWakeups;
     Word seen = state_.load(relaxed);
     while (!state_.compare_exchange(seen, (seen & keep) | add, acq_rel, relaxed)) {
     }
@@ -219,7 +211,7 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   // For a holder that has just left, or stopped reading.
   BUFMAP_INLINE void wake_drainers() noexcept {
     if ((state_.load(relaxed) & kDrainers) != 0) [[unlikely]] {
-      wake(kDrainers, 0);
+      wake(kDrainers, kDrainers);
     }
   }
 
@@ -236,15 +228,20 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
     return (seat_bits() & bits) != 0;
   }
 
-  // Spins, and then sleeps once with `flags` set, unless done(state) holds. It may return early,
-  // and is false at the deadline.
+  // Whether done(state) came to hold within the spin.
   template <class Done>
-  bool sleep(Instant deadline, Word flags, Done done, Spin spin = Spin()) noexcept {
-    while (spin.pause()) {
+  bool spin(Done done, Instant first_pause = Spin::kBrief) const noexcept {
+    for (Spin spin(first_pause); spin.pause();) {
       if (done(state())) {
         return true;
       }
     }
+    return false;
+  }
+  // Sleeps once with `flags` set, unless done(state) holds. It may return early, and is false at
+  // the deadline.
+  template <class Done>
+  bool sleep(Instant deadline, Word flags, Done done) noexcept {
     const Word seen = set(flags) | flags;
     fence_after_modify();  // Pairs with the fences in set_seat() and its kin.
     return done(seen) || sleep_on(&state_, static_cast<std::uint32_t>(seen), deadline,
@@ -252,23 +249,32 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
   }
   // Waits until done(state) holds. False at the deadline.
   template <class Done>
-  bool await(Instant deadline, Done done, Word flags = kSleepers) noexcept {
+  BUFMAP_INLINE bool await(Instant deadline, Done done, Word flags = kSleepers) noexcept {
     while (!done(state())) {
-      if (deadline == kAtOnce || !sleep(deadline, flags, done)) {
+      if (deadline == kAtOnce || !(spin(done) || sleep(deadline, flags, done))) {
         return false;
       }
     }
     return true;
   }
   BUFMAP_INLINE void wake_if_awaited(Word seen) noexcept {
-    if ((seen & (kSleepers | kWritersSleep)) != 0) [[unlikely]] {
-      wake(kSleepers | kWritersSleep, kAllSleepers);
+    if ((seen & (kSleepers | kQueues)) != 0) [[unlikely]] {
+      wake(kSleepers | kQueues, kSleepers | kQueues);
     }
   }
-  // It wakes one writer, or none if the lock is taken again, since its holder will.
+  // It wakes the heads of the queues, unless the lock is taken again, since its holder will.
   BUFMAP_INLINE void wake_after_unlock(Word seen) noexcept {
-    if ((seen & (kSleepers | kWritersSleep)) != 0) [[unlikely]] {
-      wake(kSleepers | ((state() & kWriter) == 0 ? kWritersSleep : 0), 1);
+    if ((seen & (kSleepers | kQueues)) != 0) [[unlikely]] {
+      wake(kSleepers | ((state() & kWriter) == 0 ? kQueues : 0), kSleepers);
+    }
+  }
+  // For a waiter that may have had a `queue`'s wake-up: see lock_wait.hpp.
+  void hand_on(Word queue, const Key& key) noexcept {
+    const Word seen = set(queue);
+    if (!holds(key)) {
+      wake(queue, queue);
+    } else if ((seen & kWriter) == 0) {
+      wake(queue, 0);
     }
   }
 
@@ -291,18 +297,21 @@ class alignas(kDescriptorBytes) Descriptor : public Label {
 #endif
   }
 
-  // Wakes the sleepers of those `kinds` that are flagged, but only so many `writers`.
-  [[gnu::noinline]] void wake(Word kinds, int writers) noexcept {
+  // Wakes the sleepers of those `kinds` that are flagged. Of a queue that is not among `whole`, it
+  // wakes only the head.
+  [[gnu::noinline]] void wake(Word kinds, Word whole) noexcept {
     Word seen = state_.load(relaxed);
     const auto woken = [&] { return (seen & ~(kinds | kWakeups)) | ((seen + kWakeup) & kWakeups); };
     while ((seen & kinds) != 0 && !state_.compare_exchange(seen, woken(), relaxed, relaxed)) {
     }
-    if (const Word all = seen & kinds & ~kWritersSleep; all != 0) {
-      os::futex_wake(&state_, kAllSleepers, static_cast<std::uint32_t>(all));
-    }
-    if ((seen & kinds & kWritersSleep) != 0) {
-      os::futex_wake(&state_, writers, kWritersSleep);
-    }
+    const auto wake_up_to = [&](int most, Word among) {
+      if (const Word flags = seen & kinds & among; flags != 0) {
+        os::futex_wake(&state_, most, static_cast<std::uint32_t>(flags));
+      }
+    };
+    wake_up_to(kAllSleepers, whole);
+    wake_up_to(2, kReadersSleep & ~whole);
+    wake_up_to(1, kWritersSleep & ~whole);
   }
 
   Atomic<std::uint64_t> overflow_[kOverflowEntries];  // They may be for any buffers.

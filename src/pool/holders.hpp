@@ -21,7 +21,7 @@
 // or set what covers it:
 //   kSlotted     a slot or the overflow may hold a pin.
 //   the filter   a Bloom filter of the clients that may hold the shared lock there, so a writer
-//                reads only their lines. One reader lets one client in 64 pass.
+//                reads only their lines: see client_filter.hpp.
 //   kHot         readers take a slot even if a seat is free. It comes with a full filter.
 //
 // Invariants
@@ -97,37 +97,37 @@ class Holders {
   BUFMAP_INLINE bool await_readers(Word filter, Instant deadline) const noexcept {
     return await(deadline,
                  [&](Word seen) { return (seen & kCopying) == 0 && !has_seated(kReaderBits); }) &&
-           (filter == 0 || await_unseated(clients_of(filter), LockMode::shared, deadline));
+           (filter == 0 || await_unseated<LockMode::shared>(filter, deadline));
   }
   [[gnu::noinline]] bool await_pins(Instant deadline) const noexcept {
     return await(deadline, [&](Word) { return !has_seated(kSeatBits); }) &&
            ((descriptor_.state() & kSlotted) == 0 ||
-            await_unseated(~std::uint64_t{0}, LockMode::none, deadline));
+            await_unseated<LockMode::none>(kFilter, deadline));
   }
 
  private:
   template <class Done>
-  bool await(Instant deadline, Done done) const noexcept {
+  BUFMAP_INLINE bool await(Instant deadline, Done done) const noexcept {
     return descriptor_.await(deadline, done, kDrainers);
   }
   BUFMAP_INLINE bool has_seated(std::uint64_t bits) const noexcept {
     return descriptor_.is_held(is_seat(own_.place) ? but_seat(bits, seat_of(own_.place)) : bits);
   }
-  // For the pins that have at least the lock `mode`, which is none or shared.
-  [[gnu::noinline, gnu::flatten]] bool await_unseated(std::uint64_t among, LockMode mode,
+  // For the pins that have at least the lock kMode, which is none or shared.
+  template <LockMode kMode>
+  [[gnu::noinline, gnu::flatten]] bool await_unseated(Word filter,
                                                       Instant deadline) const noexcept {
-    bool all_left = true;
-    clients_.for_each_active(among, [&](std::uint32_t client) {
-      all_left = all_left && await_client(client, mode, deadline);
-    });
-    return all_left;
+    return client_filter::all_passing(
+        static_cast<std::uint32_t>(filter / kWriterUnit), clients_,
+        [&](std::uint32_t client) { return await_client(client, kMode, deadline); });
   }
   bool await_client(std::uint32_t client, LockMode mode, Instant deadline) const noexcept {
-    const std::uint64_t kind = PinName::kind(kInSlot, mode), tested = kind | UINT32_MAX;
-    const std::uint64_t wanted = kind | static_cast<std::uint32_t>(buffer_);
+    const std::uint64_t kind = PinName::kind(kInSlot, mode);
+    const BufferId buffer = buffer_;  // Or it would be loaded again after each acquire.
 #pragma GCC unroll 16
     for (Slot& slot : slots_of(clients_, client)) {
-      if (__builtin_expect((HazardSlots::read(slot) & tested) == wanted, false) &&
+      if (const PinName name{HazardSlots::read(slot)};
+          __builtin_expect(name.buffer() == buffer, false) && (name.bits & kind) == kind &&
           &slot != own_.slot && !await_slot(slot, kind, deadline)) {
         return false;
       }

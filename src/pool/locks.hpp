@@ -27,8 +27,15 @@ class Locks {
 
   // Pins and locks the page in one step. It gives kLookAgain if the buffer does not admit that
   // page, and timed_out if the lock is not granted by the deadline.
-  Status pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
-                      Instant deadline = kNever) noexcept;
+  BUFMAP_INLINE Status pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
+                                    Instant deadline = kNever) noexcept {
+    if (kDebugChecks && mode != LockMode::none && deadline == kNever &&
+        pool_.descriptor(buffer).holds(key)) {
+      will_wait_for_lock(buffer);
+    }
+    return mode == LockMode::exclusive ? pin_as_writer(buffer, key, pin, deadline)
+                                       : pin_as_reader(buffer, key, mode, pin, deadline);
+  }
 
   // A lock that is not granted by the deadline gives timed_out.
   Status lock(Pin& pin, LockMode mode, Instant deadline = kNever) noexcept;
@@ -37,8 +44,12 @@ class Locks {
   void downgrade(Pin& pin) noexcept;
 
  private:
-  Status pin_and_lock_once(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
-                           Instant deadline) noexcept;
+  Status pin_as_reader(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
+                       Instant deadline) noexcept;
+  Status pin_as_writer(BufferId buffer, const Key& key, Pin& pin, Instant deadline) noexcept;
+  template <class Try>
+  Status acquire_unpinned(BufferId buffer, const Key& key, LockMode mode, Instant deadline,
+                          Try attempt) noexcept;
   template <class Try>
   Status acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline, bool has_pin,
                  Try attempt) noexcept;
@@ -50,10 +61,12 @@ class Locks {
   Status await_share(Pin& pin, Instant deadline) noexcept;
   template <LockMode kOld>
   bool try_exclude_quickly(Pin& pin) noexcept;
-  bool try_upgrade_slowly(Pin& pin) noexcept;
   Status exclude(Pin& pin, Instant deadline) noexcept;
+  template <LockMode kOld>
   Status await_exclusion(Pin& pin, Instant deadline) noexcept;
   Status drain(BufferId buffer, const Holders& others, Word filter, Instant deadline) noexcept;
+  Status await_drain(BufferId buffer, const Holders& others, Word filter,
+                     Instant deadline) noexcept;
   bool is_sole_pin(const Pin& pin) noexcept;
   Status await_sole_pin(const Pin& pin, Instant deadline) noexcept;
   Status become_cleanup_waiter(BufferId buffer) noexcept;
@@ -77,8 +90,8 @@ Status Locks<Design>::may_wait_for_pages() const noexcept {
 // Calls `bool attempt(Word bars)` until it is true. A single try overtakes even a starving waiter.
 template <class Design>
 template <class Try>
-Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode, Instant deadline,
-                              bool has_pin, Try attempt) noexcept {
+BUFMAP_INLINE Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode,
+                                            Instant deadline, bool has_pin, Try attempt) noexcept {
   if (attempt(deadline == kAtOnce ? kWriter : kWriter | kStarving)) [[likely]] {
     return Status::ok;
   }
@@ -89,46 +102,58 @@ Status Locks<Design>::acquire(BufferId buffer, const Key& key, LockMode mode, In
   return contend(session_, pool_.descriptor(buffer), key, mode, deadline, has_pin, attempt);
 }
 
-// The overflow may be full of dead clients' pins.
+// The same for a client that has no pin yet. Its `Status attempt(Word bars)` gives timed_out while
+// it must wait.
 template <class Design>
-Status Locks<Design>::pin_and_lock(BufferId buffer, const Key& key, LockMode mode, Pin& pin,
-                                   Instant deadline) noexcept {
+template <class Try>
+BUFMAP_INLINE Status Locks<Design>::acquire_unpinned(BufferId buffer, const Key& key, LockMode mode,
+                                                     Instant deadline, Try attempt) noexcept {
+  Status last = kLookAgain;
+  const Status status = acquire(buffer, key, mode, deadline, false, [&](Word bars) {
+    return (last = attempt(bars)) != Status::timed_out;
+  });
+  return status == Status::ok ? last : status;
+}
+
+// The overflow may be full of dead clients' pins, so these two then recover them and try again.
+template <class Design>
+[[gnu::noinline]] Status Locks<Design>::pin_as_reader(BufferId buffer, const Key& key,
+                                                      LockMode mode, Pin& pin,
+                                                      Instant deadline) noexcept {
+  const auto attempt = [&](Word) { return pins_.try_pin(buffer, key, mode, pin); };
   Status status = Status::ok;
-  while ((status = pin_and_lock_once(buffer, key, mode, pin, deadline)) == Status::too_many_pins &&
+  while ((status = acquire_unpinned(buffer, key, mode, deadline, attempt)) ==
+             Status::too_many_pins &&
          (status = recover_when_full(pool_, status)) == Status::ok) {
   }
   return status;
 }
 
 template <class Design>
-BUFMAP_INLINE Status Locks<Design>::pin_and_lock_once(BufferId buffer, const Key& key,
-                                                      LockMode mode, Pin& pin,
+[[gnu::noinline]] Status Locks<Design>::pin_as_writer(BufferId buffer, const Key& key, Pin& pin,
                                                       Instant deadline) noexcept {
-  Status last = kLookAgain;
+  constexpr LockMode kMode = LockMode::exclusive;
   Word filter = 0;
-  const auto attempt = [&](Word bars) {
-    last = mode == LockMode::exclusive ? try_bar_readers(buffer, key, bars, filter)
-                                       : pins_.try_pin(buffer, key, mode, pin);
-    return last != Status::timed_out;
-  };
-  if (kDebugChecks && mode != LockMode::none && deadline == kNever &&
-      pool_.descriptor(buffer).holds(key)) {
-    will_wait_for_lock(buffer);
-  }
-  Status status = acquire(buffer, key, mode, deadline, false, attempt);
-  status = status == Status::ok ? last : status;
-  if (Spot spot = kInLock;
-      status == Status::ok && mode == LockMode::exclusive &&
-      (status = drain(buffer, {pool_, buffer}, filter, deadline)) == Status::ok &&
-      (status = pins_.keep(buffer, spot, mode, pin)) != Status::ok) {
+  const auto attempt = [&](Word bars) { return try_bar_readers(buffer, key, bars, filter); };
+  Status status = Status::ok;
+  while ((status = acquire_unpinned(buffer, key, kMode, deadline, attempt)) == Status::ok &&
+         (status = drain(buffer, {pool_, buffer}, filter, deadline)) == Status::ok &&
+         !pins_.try_keep(buffer, kInLock, kMode, pin)) {
+    if (Spot spot = kInLock; (status = pins_.keep(buffer, spot, kMode, pin)) == Status::ok) {
+      break;
+    }
     pool_.descriptor(buffer).end_exclusion(session_.self);
+    if (status != Status::too_many_pins ||
+        (status = recover_when_full(pool_, status)) != Status::ok) {
+      break;
+    }
   }
   return status;
 }
 
 template <class Design>
-Status Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bars,
-                                      Word& filter) noexcept {
+BUFMAP_INLINE Status Locks<Design>::try_bar_readers(BufferId buffer, const Key& key, Word bars,
+                                                    Word& filter) noexcept {
   Descriptor& descriptor = pool_.descriptor(buffer);
   for (Word seen = 0; descriptor.is_open_with(key, seen) && (seen & kBarsPins) == 0;) {
     if ((seen & bars) != 0) {
@@ -162,22 +187,33 @@ BUFMAP_INLINE bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars,
 // For a client that has kWriter, which it gives up after an error. New readers stay barred
 // throughout, or slow ones could take turns for ever.
 template <class Design>
-Status Locks<Design>::drain(BufferId buffer, const Holders& others, Word filter,
-                            Instant deadline) noexcept {
-  Descriptor& descriptor = pool_.descriptor(buffer);
-  const auto attempt = [&](Instant until) { return others.await_readers(filter, until); };
-  Status status = attempt(kAtOnce) ? Status::ok : Status::timed_out;
-  if (status != Status::ok && deadline != kAtOnce) {
+BUFMAP_INLINE Status Locks<Design>::drain(BufferId buffer, const Holders& others, Word filter,
+                                          Instant deadline) noexcept {
+  if (!others.await_readers(filter, kAtOnce)) [[unlikely]] {
+    if (const Status status = await_drain(buffer, others, filter, deadline); status != Status::ok) {
+      return status;
+    }
+  }
+  if (Descriptor& descriptor = pool_.descriptor(buffer); (descriptor.state() & kHot) != 0) {
+    descriptor.clear(kHot);
+  }
+  return Status::ok;
+}
+
+template <class Design>
+[[gnu::noinline]] Status Locks<Design>::await_drain(BufferId buffer, const Holders& others,
+                                                    Word filter, Instant deadline) noexcept {
+  Status status = Status::timed_out;
+  if (deadline != kAtOnce) {
     session_.record.lock_waits.add();
+    const auto attempt = [&](Instant until) { return others.await_readers(filter, until); };
     status = session_.wait(deadline, attempt, /*bars_others=*/true);
   }
   if (status != Status::ok) {
-    descriptor.end_exclusion(session_.self, filter);
+    pool_.descriptor(buffer).end_exclusion(session_.self, filter);
     if (status == Status::timed_out && deadline != kAtOnce) {
       session_.after_refusal();
     }
-  } else if ((descriptor.state() & kHot) != 0) {
-    descriptor.clear(kHot);
   }
   return status;
 }
@@ -230,7 +266,8 @@ template <class Design>
 
 template <class Design>
 [[gnu::noinline]] Status Locks<Design>::exclude(Pin& pin, Instant deadline) noexcept {
-  return try_exclude_quickly<LockMode::none>(pin) ? Status::ok : await_exclusion(pin, deadline);
+  return try_exclude_quickly<LockMode::none>(pin) ? Status::ok
+                                                  : await_exclusion<LockMode::none>(pin, deadline);
 }
 
 // For a page that has no other reader, no waiter who starves, and only its seats to read.
@@ -255,15 +292,17 @@ BUFMAP_INLINE bool Locks<Design>::try_exclude_quickly(Pin& pin) noexcept {
 }
 
 template <class Design>
+template <LockMode kOld>
 [[gnu::noinline]] Status Locks<Design>::await_exclusion(Pin& pin, Instant deadline) noexcept {
-  const Holders holders = pins_.others(pin, kReadBit);
+  PinRecord record = pins_.find(pin);
+  const Holders others = pins_.others(pin, record, kReadBit);
   Word filter = 0;
   Status status =
       acquire(pin.buffer, pool_.descriptor(pin.buffer).key(), LockMode::exclusive, deadline, true,
               [&](Word bars) { return try_bar_readers(pin, bars, filter); });
   if (status == Status::ok &&
-      (status = drain(pin.buffer, holders, filter, deadline)) == Status::ok) {
-    pins_.change_lock(pin, LockMode::exclusive);
+      (status = drain(pin.buffer, others, filter, deadline)) == Status::ok) {
+    pins_.change_lock(pin, record, kOld, LockMode::exclusive);
   }
   return status;
 }
@@ -271,18 +310,8 @@ template <class Design>
 template <class Design>
 bool Locks<Design>::try_upgrade(Pin& pin) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::shared);
-  return try_exclude_quickly<LockMode::shared>(pin) || try_upgrade_slowly(pin);
-}
-
-template <class Design>
-[[gnu::noinline]] bool Locks<Design>::try_upgrade_slowly(Pin& pin) noexcept {
-  const Holders holders = pins_.others(pin, kReadBit);
-  if (Word filter = 0; !try_bar_readers(pin, kWriter, filter) ||
-                       drain(pin.buffer, holders, filter, kAtOnce) != Status::ok) {
-    return false;
-  }
-  pins_.change_lock(pin, LockMode::exclusive);
-  return true;
+  return try_exclude_quickly<LockMode::shared>(pin) ||
+         await_exclusion<LockMode::shared>(pin, kAtOnce) == Status::ok;
 }
 
 template <class Design>
@@ -312,7 +341,7 @@ bool Locks<Design>::is_sole_pin(const Pin& pin) noexcept {
   Descriptor& descriptor = pool_.descriptor(pin.buffer);
   descriptor.set(kCounting);
   fence_after_modify();  // Pairs with the fences in Descriptor::try_sit() and its kin.
-  const bool is_alone = pins_.others(pin, kPinBit).await_pins(kAtOnce);
+  const bool is_alone = pins_.others(pin, pins_.find(pin), kPinBit).await_pins(kAtOnce);
   descriptor.change(~kCounting);
   return is_alone;
 }
@@ -326,7 +355,7 @@ Status Locks<Design>::await_sole_pin(const Pin& pin, Instant deadline) noexcept 
     return Status::timed_out;
   }
   session_.record.lock_waits.add();
-  const Holders holders = pins_.others(pin, kPinBit);
+  const Holders holders = pins_.others(pin, pins_.find(pin), kPinBit);
   return session_.wait(deadline, [&](Instant until) { return holders.await_pins(until); });
 }
 

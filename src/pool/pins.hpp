@@ -43,8 +43,16 @@ class Pins : public QuickPins<Design> {
   BUFMAP_INLINE void leave(BufferId buffer, Spot spot, LockMode mode) noexcept {
     Places::leave(descriptor(buffer), buffer, spot, mode);
   }
-  // Leaves the place that a failed try has named in `pin`, and returns its buffer.
-  BufferId back_out(Pin& pin) noexcept;
+  // Undoes a failed quick try, and returns its buffer. The next pin has that one's turn at the
+  // slots, or a client that releases its pins in order would keep meeting full ones.
+  BUFMAP_INLINE BufferId back_out(Pin& pin) noexcept {
+    const PinName name = name_of(std::exchange(pin, {}));
+    this->take_turn_again();
+    if (name.place() != kNowhere) {
+      leave_unkept(name);
+    }
+    return name.buffer();
+  }
 
   // Before a pin is taken any other way, this must have made room for it.
   BUFMAP_INLINE Status may_pin(std::size_t count = 1) noexcept {
@@ -92,7 +100,7 @@ class Pins : public QuickPins<Design> {
   // These abort unless the client holds `pin`.
   PinRecord find(const Pin& pin) const noexcept;
   // The other holders, for a wait for those with that bit.
-  Holders others(const Pin& pin, PinBits bit) const noexcept;
+  Holders others(const Pin& pin, const PinRecord& own, PinBits bit) const noexcept;
   // Records another lock in the pin's place. For the exclusive lock, the caller has kWriter and has
   // outwaited the readers. For the shared lock, it then checks the state unless it was the writer.
   void change_lock(Pin& pin, LockMode mode) noexcept;
@@ -129,6 +137,7 @@ class Pins : public QuickPins<Design> {
         : change_lock(pin, record, LockMode::exclusive, LockMode::none);
   }
   [[gnu::noinline]] void unlock_listed(Pin& pin) noexcept { unlock(pin, find_listed(pin)); }
+  void leave_unkept(PinName name) noexcept;
   void release_any(Pin& pin) noexcept;
   Status make_room(std::size_t count) noexcept;
   static void begin_lock(Descriptor& held, LockMode mode) noexcept;
@@ -138,15 +147,11 @@ class Pins : public QuickPins<Design> {
 };
 
 template <class Design>
-BufferId Pins<Design>::back_out(Pin& pin) noexcept {
-  const PinName name = name_of(std::exchange(pin, {}));
+[[gnu::noinline]] void Pins<Design>::leave_unkept(PinName name) noexcept {
   if (name.has(kInSlot)) {
     set_slot(slot_of(name), {});
   }
-  if (name.place() != kNowhere) {
-    leave(name.buffer(), name.place(), name.mode());
-  }
-  return name.buffer();
+  leave(name.buffer(), name.place(), name.mode());
 }
 
 template <class Design>
@@ -223,7 +228,7 @@ Status Pins<Design>::try_pin(BufferId buffer, const Key& key, LockMode mode, Pin
     const Word flags = heats ? kSlotted | kFilter | kHot : this->flags_of(place, mode);
     if (!found.admits(Quick::tested_by(heats ? LockMode::shared : mode), kValid, flags) ||
         !found.holds(key)) {
-      back_out(pin);
+      leave_unkept(name_of(std::exchange(pin, {})));
       continue;
     }
     if (!heats) {  // No page becomes hot beside a writer.
@@ -348,8 +353,8 @@ BUFMAP_INLINE PinRecord Pins<Design>::find_listed(const Pin& pin) const noexcept
 }
 
 template <class Design>
-Holders Pins<Design>::others(const Pin& pin, PinBits bit) const noexcept {
-  const PinRecord own = find(pin);
+BUFMAP_INLINE Holders Pins<Design>::others(const Pin& pin, const PinRecord& own,
+                                           PinBits bit) const noexcept {
   const Place place = own.spot.place();
   const bool is_only = place == kInOverflow && (bits_of(lock_mode(pin)) & bit) != 0 &&
                        !overflow_.repeats(pin.buffer, bit);

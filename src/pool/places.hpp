@@ -96,6 +96,7 @@ class Places {
   BUFMAP_INLINE PinName next_name(BufferId buffer) noexcept {
     return PinName::of(ticket_ += ticket_step_, LockMode::none, buffer);
   }
+  BUFMAP_INLINE void take_turn_again() noexcept { ticket_ -= ticket_step_; }
   // It takes one serial number, since a carry from that would skip a slot.
   BUFMAP_INLINE bool find_free_slot(BufferId buffer, std::size_t tries, PinName& name) noexcept {
     constexpr std::uint64_t kNextSlot = std::uint64_t{1} << PinName::kSlotShift;

@@ -137,7 +137,7 @@ Result<bool> Writer<Design>::contend_for_write(const ListedPage& page) noexcept 
       } else if (losses >= kMostLosses) {
         descriptor.set(kStarving);
       }
-      if (!descriptor.sleep(until, kSleepers, may_retry)) {
+      if (!descriptor.spin(may_retry) && !descriptor.sleep(until, kSleepers, may_retry)) {
         losses = kMostLosses;  // Whoever has set kStarving may be stopped.
         return false;
       }

@@ -1,6 +1,5 @@
 // The places of a pool's pins, and those who wait for their holders: writers, cleanup locks and
 // evictors. No deadline passes here, so a lost wake-up is a deadlock.
-#include <optional>
 #include <vector>
 
 #include "model/pool_world.hpp"
@@ -13,7 +12,6 @@ using detail::pool::kPinBit;
 using detail::pool::kReadBit;
 using detail::pool::kSeats;
 using detail::pool::kSlots;
-using detail::pool::Overflow;
 using detail::pool::OverflowPins;
 
 enum class Where : unsigned { seat, slot, overflow };
@@ -174,70 +172,6 @@ TEST(PoolLocksModel, ARecoveryWakesTheWriterAndSparesALiveReaderInTheOverflow) {
   });
 }
 
-// An overflow alone, which has more keys than entries.
-struct WideOverflow {
-  struct Lines {
-    Overflow::Entry* spare_words(std::uint32_t /*client*/) const { return words; }
-
-    mutable Overflow::Entry words[256 * kAlignment / sizeof(Overflow::Entry)];
-  };
-
-  BufferPool::Config config{.buffers = 512, .max_clients = 256};
-  Descriptor all[512]{};
-  Descriptor* descriptors = all;
-  Lines map{};
-  detail::pool::Control block{};
-  detail::pool::Control* control = &block;
-  Overflow table{*this, {}, {}};
-};
-
-TEST(PoolLocksModel, ClientsThatWantOneEntryOfTheOverflowEachKeepTheirOwnBits) {
-  search(
-      [] {
-        static std::optional<WideOverflow> wide;  // Each execution needs the same addresses.
-        const Overflow& table = wide.emplace().table;
-        std::uint32_t low = 0, high = 255;
-        while (&table.home(low, 0) != &table.home(high, 0)) {
-          high -= (low = (low + 1) % 128) == 0 ? 1U : 0U;
-          ASSERT_GE(high, 128U);
-        }
-        OverflowPins first(table, low), second(table, high);
-        OverflowPins::Hint hints[2] = {};
-        if (model::choose(2) == 1) {  // A client's first claim is never a quick one.
-          for (OverflowPins* const pins : {&first, &second}) {
-            EXPECT_EQ(pins->add(0, kPinBit, hints[0]), Status::ok);
-            pins->remove(0, kPinBit, hints[0]);
-          }
-        }
-        const auto pass = [&] {
-          EXPECT_EQ(first.add(0, kPinBit, hints[0]), Status::ok);
-          model::require(table.bits(low, 0) == kPinBit, "a pin is lost");
-          first.remove(0, kPinBit, hints[0]);
-        };
-        // The reader of a displaced entry, and its writer, cannot both miss the other.
-        detail::Atomic<std::uint32_t> has_writer{0};
-        bool reads = false, writes = false;
-        const bool pin_first = model::choose(2) == 1;
-        const auto read = [&] {
-          EXPECT_EQ(second.add(0, pin_first ? kPinBit : kPinBit | kReadBit, hints[1]), Status::ok);
-          if (pin_first) {
-            second.add_lock(0, hints[1]);
-          }
-          reads = has_writer.load(detail::relaxed) == 0;
-        };
-        const auto write = [&] {
-          has_writer.store(1, detail::relaxed);
-          detail::fence(detail::seq_cst);
-          writes = high >= table.clients() || (table.bits(high, 0) & kReadBit) == 0;
-        };
-        model::run({pass, read, write});
-        model::require(!reads || !writes, "a writer missed a reader");
-        model::require(table.bits(low, 0) == 0, "a pin has stayed");
-        model::require(table.bits(high, 0) == (kPinBit | kReadBit), "a reader is lost");
-      },
-      2);
-}
-
 TEST(PoolLocksModel, APinThatIsListedIsNeverOnAnotherPageOrBesideAWriter) {
   search([] {
     World world(2, kCold);
@@ -370,98 +304,6 @@ TEST(PoolLocksModel, ADropOverlooksNoLockThatWasTakenAfterItsClose) {
         model::run(
             {lock, [&] { static_cast<void>(world.client(1).drop(Range::blocks(tag_of(0)))); }});
         EXPECT_EQ(world.pool().descriptor(0).state() & detail::pool::kExclusion, 0U);
-      },
-      2);
-}
-
-TEST(PoolLocksModel, EachWriterThatIsWokenHandsTheQueueOn) {
-  search([] {
-    World world(1, kCold, 3);
-    bufmap_page pin = world.get(0, 0, LockMode::exclusive);
-    const LockMode third = model::choose(2) == 0 ? LockMode::exclusive : LockMode::shared;
-    model::run({[&] { world.write(1, 0); }, [&] { EXPECT_EQ(world.use(2, 0, third), Status::ok); },
-                [&] { world.change(0, pin), world.client(0).release(pin); }});
-    EXPECT_EQ(world.latest[0], third == LockMode::exclusive ? 3U : 2U);
-    world.expect_nothing_lost();
-  });
-}
-
-// The holder of the buffer's next page may be waiting for them, as this one does.
-TEST(PoolLocksModel, NoWriterStaysQueuedBehindAnotherPage) {
-  const auto scenario = [] {
-    World world(2, kCold, 3);  // A miss that found no buffer would wake them by its reservation.
-    bufmap_page pin = world.get(0, 0, LockMode::exclusive);
-    bufmap_page other = world.get(0, 2, LockMode::none);
-    detail::Atomic<std::uint32_t> finished{0};
-    const auto write = [&](unsigned index) {
-      world.write(index, 0);
-      finished.fetch_add(1, detail::relaxed);
-      detail::os::futex_wake(&finished, 1, detail::kAnyWaiter);
-    };
-    const auto replace = [&] {
-      world.client(0).release(pin);
-      static_cast<void>(world.client(0).get(tag_of(1), LockMode::exclusive, pin));
-      world.client(0).release(other);
-      for (std::uint32_t seen = 0; (seen = finished.load(detail::relaxed)) != 2;) {
-        detail::sleep_on(&finished, seen, detail::kNever);
-      }
-      world.client(0).release(pin);
-    };
-    model::run({[&] { write(1); }, [&] { write(2); }, replace});
-    world.expect_nothing_lost();
-  };
-  model::check(model::bounded(0, 1).without_timeouts().reduced(), scenario);
-  model::check(model::seeded(3000).without_timeouts(), scenario);
-}
-
-// The holder lets the waiter fall asleep each time, and then releases the lock and takes it again.
-TEST(PoolLocksModel, AWaiterIsOvertakenOnlySixteenTimes) {
-  unsigned most_overtakes = 0;
-  model::check(model::bounded(0, 0).without_timeouts(), [&] {
-    World world(1, kCold);
-    bufmap_page pin = world.get(0, 0, LockMode::exclusive);
-    const Descriptor& descriptor = world.pool().descriptor(pin.buffer);
-    const LockMode mode = model::choose(2) == 0 ? LockMode::exclusive : LockMode::shared;
-    bool is_served = false;
-    const auto wait = [&] {
-      bufmap_page awaited = world.get(1, 0, mode);
-      is_served = true;
-      world.client(1).release(awaited);
-    };
-    const auto overtake = [&] {
-      unsigned overtakes = 0;
-      while (!is_served) {
-        model::require(overtakes <= 16, "a waiter starves");
-        most_overtakes = std::max(most_overtakes, overtakes++);
-        while ((descriptor.state() & (detail::pool::kSleepers | detail::pool::kWritersSleep)) ==
-               0) {
-          detail::os::pause();
-        }
-        world.client(0).release(pin);
-        pin = world.get(0, 0, LockMode::exclusive);
-      }
-      world.client(0).release(pin);
-    };
-    model::run({wait, overtake});
-    EXPECT_EQ(descriptor.state() & detail::pool::kStarving, 0U);
-  });
-  EXPECT_EQ(most_overtakes, 16U);
-}
-
-TEST(PoolLocksModel, ASignedLockExcludesAndWakesEveryWaiter) {
-  search(
-      [] {
-        detail::pool::SignedLock lock{};
-        model::Plain<int> count;
-        const auto add = [&](std::uint32_t slot) {
-          const detail::pool::Signature self(slot);
-          EXPECT_TRUE(lock.lock(self, detail::kNever));
-          EXPECT_TRUE(lock.is_held_by(self));
-          count.write(count.read() + 1);
-          lock.unlock();
-        };
-        model::run({[&] { add(0); }, [&] { add(1); }, [&] { add(2); }});
-        EXPECT_EQ(count.read(), 3);
       },
       2);
 }

@@ -164,7 +164,7 @@ class World {
   alignas(kAlignment) static inline std::array<std::byte, 16384> memory;
   detail::SharedPool pool_;
   // A client's tickets come from its address, and decide which slots it reads.
-  static inline std::array<std::optional<detail::PoolClient>, 3> clients_;
+  static inline std::array<std::optional<detail::PoolClient>, 4> clients_;
 };
 
 // A periodic time-out would hide a lost wake-up.

@@ -225,9 +225,27 @@ TEST_F(PoolSeats, AnEvictedPageLeavesNoTraceOfItsReaders) {
   }
 }
 
+// Otherwise a client that holds many pins, and releases them in order, keeps meeting full slots.
+TEST_F(PoolSeats, APinThatGoesTheSlowWayTakesTheNextSlotInTurn) {
+  make_relation(1);
+  PoolClient client = start(1, 2);
+  detail::PoolClient& core = detail::PoolAccess::core(client);
+  std::vector<std::size_t> slots;
+  for (std::size_t i = 0; i < detail::pool::kSlots; ++i) {
+    // The reads make the page hot, so the write cannot be a quick one.
+    const bool writes = i % 4 == 3;
+    ASSERT_TRUE(!writes || stats().hot == 1);
+    bufmap_page pin{};
+    ASSERT_EQ(core.get(block(0), writes ? LockMode::exclusive : LockMode::shared, pin), Status::ok);
+    slots.push_back((detail::pool::name_of(pin).slot() - i) % detail::pool::kSlots);
+    core.release(pin);
+  }
+  EXPECT_EQ(slots, std::vector(slots.size(), slots[0]));
+}
+
 // A writer looks only at the clients that pass the filter, and each client has other bits there.
 TEST(PoolReadersWithNoSeat, AreEachFoundByAWriter) {
-  constexpr std::uint32_t kClients = 140;
+  constexpr std::uint32_t kClients = 260;
   const TempDirectory directory;
   const FileStorage files = *FileStorage::open(directory.c_str(), kPageSize);
   Placed<BufferPool> pool({2, kClients, kPageSize, BufferPool::kNeverHot});

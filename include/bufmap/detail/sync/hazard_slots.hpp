@@ -47,25 +47,25 @@ class HazardSlots : public ClientSlots {
     active_[slot / 64].fetch_or(std::uint64_t{1} << slot % 64, seq_cst);
   }
 
-  // The bits are read anew after each visit, which may have learnt of a slot that is newer.
   template <class Visit>
   void for_each_active(Visit visit) const noexcept {
-    for_each_active(~std::uint64_t{0}, visit);
-  }
-  // The same for those whose bit, modulo 64, is set in `among`.
-  template <class Visit>
-  void for_each_active(std::uint64_t among, Visit visit) const noexcept {
     for (std::uint32_t word = 0; word < words(count()); ++word) {
-      std::uint64_t unseen = among;
-      // Pairs with the fetch_or in activate().
-      while (const std::uint64_t bits = active_[word].load(acquire) & unseen) {
-        const auto bit = static_cast<std::uint32_t>(std::countr_zero(bits));
-        if (word * 64 + bit < count()) {  // Only damaged memory has a bit past the end.
-          visit(word * 64 + bit);
-        }
-        unseen = among & ~std::uint64_t{1} << bit;
-      }
+      all_active(word, ~std::uint64_t{0}, [&](std::uint32_t slot) { return visit(slot), true; });
     }
+  }
+  // Whether `holds(slot)` for the active slots `among` the 64 of one word. The bits are read anew
+  // after each call, which may have learnt of a slot that is newer.
+  template <class Holds>
+  bool all_active(std::uint32_t word, std::uint64_t among, Holds holds) const noexcept {
+    // Pairs with the fetch_or in activate().
+    while (const std::uint64_t bits = active_[word].load(acquire) & among) {
+      const std::uint32_t slot = word * 64 + static_cast<std::uint32_t>(std::countr_zero(bits));
+      if (slot < count() && !holds(slot)) {  // Only damaged memory has a bit past the end.
+        return false;
+      }
+      among &= bits ^ -bits;
+    }
+    return true;
   }
 
   // The release ends the protection of what the hazard named before: see clear().
