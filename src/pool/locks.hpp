@@ -59,11 +59,13 @@ class Locks {
   bool try_share(Pin& pin) noexcept;
   Status share(Pin& pin, Instant deadline) noexcept;
   Status await_share(Pin& pin, Instant deadline) noexcept;
+  // These three are for a pin that has the lock kOld, which is none or shared.
   template <LockMode kOld>
-  bool try_exclude_quickly(Pin& pin) noexcept;
   Status exclude(Pin& pin, Instant deadline) noexcept;
   template <LockMode kOld>
   Status await_exclusion(Pin& pin, Instant deadline) noexcept;
+  template <LockMode kOld>
+  Status finish_exclusion(Pin& pin, Word filter, Instant deadline) noexcept;
   Status drain(BufferId buffer, const Holders& others, Word filter, Instant deadline) noexcept;
   Status await_drain(BufferId buffer, const Holders& others, Word filter,
                      Instant deadline) noexcept;
@@ -174,7 +176,7 @@ BUFMAP_INLINE Status Locks<Design>::try_bar_readers(BufferId buffer, const Key& 
 template <class Design>
 BUFMAP_INLINE bool Locks<Design>::try_bar_readers(const Pin& pin, Word bars,
                                                   Word& filter) noexcept {
-  Descriptor& descriptor = pool_.descriptor(pin.buffer);
+  Descriptor& descriptor = pins_.descriptor(pin.buffer);
   for (Word seen = descriptor.state(); (seen & bars) == 0;) {
     if (descriptor.try_begin_exclusion(seen, session_.self)) {
       filter = seen & kFilter;
@@ -246,7 +248,7 @@ BUFMAP_INLINE Status Locks<Design>::lock(Pin& pin, LockMode mode, Instant deadli
   if (mode == LockMode::shared) {
     return pins_.try_share_quickly(pin) ? Status::ok : share(pin, deadline);
   }
-  return exclude(pin, deadline);
+  return exclude<LockMode::none>(pin, deadline);
 }
 
 template <class Design>
@@ -264,44 +266,44 @@ template <class Design>
                  [&](Word) { return try_share(pin); });
 }
 
-template <class Design>
-[[gnu::noinline]] Status Locks<Design>::exclude(Pin& pin, Instant deadline) noexcept {
-  return try_exclude_quickly<LockMode::none>(pin) ? Status::ok
-                                                  : await_exclusion<LockMode::none>(pin, deadline);
-}
-
-// For a page that has no other reader, no waiter who starves, and only its seats to read.
+// A page that has no other reader, and only its seats to read, is one straight path.
 template <class Design>
 template <LockMode kOld>
-BUFMAP_INLINE bool Locks<Design>::try_exclude_quickly(Pin& pin) noexcept {
+[[gnu::noinline]] Status Locks<Design>::exclude(Pin& pin, Instant deadline) noexcept {
   PinRecord record = pins_.find(pin);
   Descriptor& descriptor = pins_.descriptor(pin.buffer);
-  if (Word none = 0; !try_bar_readers(pin, kWriter | kStarving | kCopying | kFilter, none))
-      [[unlikely]] {
-    return false;
+  Word filter = 0;
+  if (!try_bar_readers(pin, kWriter | kStarving | kCopying, filter)) [[unlikely]] {
+    return await_exclusion<kOld>(pin, deadline);
   }
   // With no filter, the caller's own shared lock is in a seat.
   const std::uint64_t others =
       kOld == LockMode::shared ? but_seat(kReaderBits, seat_of(record.spot.place())) : kReaderBits;
-  if (descriptor.is_held(others)) [[unlikely]] {
-    descriptor.end_exclusion(session_.self);
-    return false;
+  if (filter != 0 || descriptor.is_held(others)) [[unlikely]] {
+    return finish_exclusion<kOld>(pin, filter, deadline);
   }
   pins_.change_lock(pin, record, kOld, LockMode::exclusive);
-  return true;
+  return Status::ok;
 }
 
 template <class Design>
 template <LockMode kOld>
 [[gnu::noinline]] Status Locks<Design>::await_exclusion(Pin& pin, Instant deadline) noexcept {
-  PinRecord record = pins_.find(pin);
-  const Holders others = pins_.others(pin, record, kReadBit);
   Word filter = 0;
-  Status status =
+  const Status status =
       acquire(pin.buffer, pool_.descriptor(pin.buffer).key(), LockMode::exclusive, deadline, true,
               [&](Word bars) { return try_bar_readers(pin, bars, filter); });
-  if (status == Status::ok &&
-      (status = drain(pin.buffer, others, filter, deadline)) == Status::ok) {
+  return status == Status::ok ? finish_exclusion<kOld>(pin, filter, deadline) : status;
+}
+
+// For a client that has kWriter.
+template <class Design>
+template <LockMode kOld>
+[[gnu::noinline]] Status Locks<Design>::finish_exclusion(Pin& pin, Word filter,
+                                                         Instant deadline) noexcept {
+  PinRecord record = pins_.find(pin);
+  const Status status = drain(pin.buffer, pins_.others(pin, record, kReadBit), filter, deadline);
+  if (status == Status::ok) {
     pins_.change_lock(pin, record, kOld, LockMode::exclusive);
   }
   return status;
@@ -310,8 +312,7 @@ template <LockMode kOld>
 template <class Design>
 bool Locks<Design>::try_upgrade(Pin& pin) noexcept {
   BUFMAP_ASSERT(lock_mode(pin) == LockMode::shared);
-  return try_exclude_quickly<LockMode::shared>(pin) ||
-         await_exclusion<LockMode::shared>(pin, kAtOnce) == Status::ok;
+  return exclude<LockMode::shared>(pin, kAtOnce) == Status::ok;
 }
 
 template <class Design>
