@@ -1,7 +1,8 @@
-// A Bloom filter of clients, in the 19 bits that a client's name would take. A union is an OR.
+// A Bloom filter of clients. Its 19 bits fit the field of a descriptor that names the writer.
 //
 // Clients stand in squares of eight by eight, each a word of the active bits. The filter has a bit
-// for each column, each row, and each square modulo three. So one client lets one in 192 pass.
+// for each column, each row, and each square modulo three. So a filter of one client passes only
+// those whose numbers differ from its own by a multiple of 192.
 #pragma once
 
 #include <bufmap/detail/sync/hazard_slots.hpp>

@@ -24,6 +24,7 @@
 //      adds it to a buffer that is not open.
 //   7. A client sleeps only after it has set its flag. Whoever then changes what it waits for sees
 //      the flag, and changes the word's low half, which is the futex, before it wakes the sleeper.
+//      In a lock's queue, a woken waiter may stand in for the flag: see lock_wait.hpp.
 //   8. kReserved ends with the claim, if there is one.
 #pragma once
 

@@ -4,18 +4,18 @@
 // wakes two more: hundreds at once would preempt the next holder, and all go back to sleep.
 //
 // Running clients overtake sleeping ones, which avoids convoys, and a new waiter first backs off,
-// which leaves them the page's lines. One that has lost too often sets kStarving, and then only
-// writers like it take the lock, until one such waiter has had its turn.
+// which leaves them the page's lines. One that has lost too often sets kStarving. Writers that are
+// not starving then hold back, until one such waiter has had its turn.
 //
 // Invariants
-//   1. A waiter that has slept in a queue may have had its wake-up. So it sets the flag again
-//   before
-//      it stops waiting. If the lock is free it wakes the next, and if the page has left its buffer
-//      it wakes them all.
-//   2. A starving writer leaves its queue, whose head kStarving would bar. A starving reader stays,
-//      so those before it get in too.
-//   3. kStarving only advises. A waiter whose sleep times out ignores it, so a client that is
-//      stopped or dead, whether starving or just woken, delays the others by one period.
+//   1. A wake-up clears a queue's flag, though others may still sleep there. So a waiter that has
+//      slept sets it again before it stops waiting. If the lock is free it wakes the next, and if
+//      the page has left its buffer it wakes them all.
+//   2. A starving writer leaves its queue, or a release would wake another writer in its place,
+//      who would hold back. A starving reader stays, so those before it get in too.
+//   3. kStarving only advises. A waiter whose sleep times out ignores it, and clears it if it then
+//      wins. So a client that is stopped or dead, whether starving or just woken, delays the others
+//      by one period. A waiter that only gives up leaves the flag, since its owner may be asleep.
 #pragma once
 
 #include <bufmap/lock_mode.hpp>
@@ -25,8 +25,8 @@
 namespace bufmap::detail::pool {
 
 // Calls `bool attempt(Word bars)` until it is true, which means that the caller need not wait. A
-// writer does not take a lock whose state has one of `bars`. Unless
-// the caller has a pin, the page may leave meanwhile. Fails with timed_out or client_died.
+// writer does not take a lock whose state has one of `bars`. Unless the caller has a pin, the page
+// may leave meanwhile. Fails with timed_out or client_died.
 template <class Design, class Try>
 [[gnu::noinline]] Status contend(Session<Design>& session, Descriptor& descriptor, const Key& key,
                                  LockMode mode, Instant deadline, bool has_pin,
@@ -35,14 +35,14 @@ template <class Design, class Try>
   const bool writes = mode == LockMode::exclusive;
   const Word queue = writes ? kWritersSleep : kReadersSleep;
   unsigned losses = 0;
-  bool owes_wakeup = false;
+  bool starves = false, owes_wakeup = false;
   const auto bars = [&] { return kWriter | (writes && losses < kMostLosses ? kStarving : 0); };
   const auto may_retry = [&](Word seen) {
     return (seen & bars()) == 0 || (!has_pin && ((seen & kValid) == 0 || !descriptor.holds(key)));
   };
   const Status status = session.wait(deadline, [&](Instant until) {
     for (; !attempt(bars()); ++losses) {
-      const bool starves = losses >= kMostLosses;
+      starves = losses >= kMostLosses;
       if (starves) {
         descriptor.set(kStarving);
       }
@@ -62,7 +62,7 @@ template <class Design, class Try>
     }
     return true;
   });
-  if (losses >= kMostLosses) {
+  if (starves || (status == Status::ok && losses >= kMostLosses)) {
     descriptor.wake_after_unlock(descriptor.clear(kStarving));
   }
   if (owes_wakeup) {

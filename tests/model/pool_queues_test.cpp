@@ -7,6 +7,14 @@ namespace {
 
 using detail::pool::Descriptor;
 
+// The checker takes pauses in a row for one, so each follows a load.
+void let_others_run() {
+  const detail::Atomic<std::uint32_t> idle{0};
+  for (int i = 0; i < 6 && idle.load(detail::relaxed) == 0; ++i) {
+    detail::os::pause();
+  }
+}
+
 TEST(PoolQueuesModel, EachWriterThatIsWokenHandsTheQueueOn) {
   search([] {
     World world(1, kCold, 3);
@@ -72,10 +80,13 @@ TEST(PoolQueuesModel, NoWriterStaysQueuedBehindAnotherPage) {
 }
 
 // The holder lets the waiter fall asleep each time, and then releases the lock and takes it again.
-TEST(PoolQueuesModel, AWaiterIsOvertakenOnlySixteenTimes) {
+// Before that, `meanwhile(World&, bufmap_page&)` has the third client's pin of the page.
+template <class Meanwhile>
+unsigned count_overtakes(Meanwhile meanwhile) {
   unsigned most_overtakes = 0;
   model::check(model::bounded(0, 0).without_timeouts(), [&] {
-    World world(1, kCold);
+    World world(1, kCold, 3);
+    bufmap_page third = world.get(2, 0, LockMode::none);
     bufmap_page pin = world.get(0, 0, LockMode::exclusive);
     const Descriptor& descriptor = world.pool().descriptor(pin.buffer);
     const LockMode mode = model::choose(2) == 0 ? LockMode::exclusive : LockMode::shared;
@@ -93,15 +104,32 @@ TEST(PoolQueuesModel, AWaiterIsOvertakenOnlySixteenTimes) {
         while ((descriptor.state() & (detail::pool::kSleepers | detail::pool::kQueues)) == 0) {
           detail::os::pause();
         }
+        meanwhile(world, third);
         world.client(0).release(pin);
         pin = world.get(0, 0, LockMode::exclusive);
+        let_others_run();
       }
       world.client(0).release(pin);
     };
     model::run({wait, overtake});
+    world.client(2).release(third);
     EXPECT_EQ(descriptor.state() & detail::pool::kStarving, 0U);
   });
-  EXPECT_EQ(most_overtakes, 16U);
+  return most_overtakes;
+}
+
+TEST(PoolQueuesModel, AWaiterIsOvertakenOnlySixteenTimes) {
+  EXPECT_EQ(count_overtakes([](World&, bufmap_page&) {}), 16U);
+}
+
+TEST(PoolQueuesModel, WaitersThatGiveUpLetNoOtherStarve) {
+  const auto give_up = [](World& world, bufmap_page& pin) {
+    let_others_run();
+    const detail::Instant soon = detail::os::now() + detail::Instant{1};
+    EXPECT_EQ(world.client(2).lock(pin, LockMode::exclusive, soon), Status::timed_out);
+    let_others_run();
+  };
+  EXPECT_LE(count_overtakes(give_up), 16U);
 }
 
 TEST(PoolQueuesModel, ASignedLockExcludesAndWakesEveryWaiter) {
