@@ -137,20 +137,22 @@ template <class Design>
   constexpr LockMode kMode = LockMode::exclusive;
   Word filter = 0;
   const auto attempt = [&](Word bars) { return try_bar_readers(buffer, key, bars, filter); };
-  Status status = Status::ok;
-  while ((status = acquire_unpinned(buffer, key, kMode, deadline, attempt)) == Status::ok &&
-         (status = drain(buffer, {pool_, buffer}, filter, deadline)) == Status::ok &&
-         !pins_.try_keep(buffer, kInLock, kMode, pin)) {
-    if (Spot spot = kInLock; (status = pins_.keep(buffer, spot, kMode, pin)) == Status::ok) {
-      break;
+  for (;;) {
+    Status status = acquire_unpinned(buffer, key, kMode, deadline, attempt);
+    if (status != Status::ok ||
+        (status = drain(buffer, {pool_, buffer}, filter, deadline)) != Status::ok) {
+      return status;
+    }
+    if (Spot spot = kInLock; pins_.try_keep(buffer, kInLock, kMode, pin) ||
+                             (status = pins_.keep(buffer, spot, kMode, pin)) == Status::ok) {
+      return Status::ok;
     }
     pool_.descriptor(buffer).end_exclusion(session_.self);
     if (status != Status::too_many_pins ||
         (status = recover_when_full(pool_, status)) != Status::ok) {
-      break;
+      return status;
     }
   }
-  return status;
 }
 
 template <class Design>
