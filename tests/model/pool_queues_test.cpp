@@ -80,9 +80,8 @@ TEST(PoolQueuesModel, NoWriterStaysQueuedBehindAnotherPage) {
 }
 
 // The holder lets the waiter fall asleep each time, and then releases the lock and takes it again.
-// Before that, `meanwhile(World&, bufmap_page&)` has the third client's pin of the page.
-template <class Meanwhile>
-unsigned count_overtakes(Meanwhile meanwhile) {
+// Before that, `meanwhile` is given the third client's pin of the page.
+unsigned count_overtakes(void (*meanwhile)(World&, bufmap_page&)) {
   unsigned most_overtakes = 0;
   model::check(model::bounded(0, 0).without_timeouts(), [&] {
     World world(1, kCold, 3);

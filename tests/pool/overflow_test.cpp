@@ -222,17 +222,21 @@ TEST_F(FullOverflow, FailsAMissOrAnExtensionAndFreesItsBuffers) {
 }
 
 TEST_F(FullOverflow, IsEmptiedOfTheDeadByWhoeverIsRefused) {
-  Child child([&] {
-    std::deque<PoolClient> doomed;
-    for (std::uint32_t slot = 1; slot < kClients; ++slot) {
-      doomed.push_back(*pool->attach(files));
-    }
-    fill();
-    std::raise(SIGKILL);
-  });
-  ASSERT_TRUE(WIFSIGNALED(child.wait()));
-  EXPECT_TRUE(client.try_get(block(1)));
-  EXPECT_EQ(pool->stats().clients, 1U);
+  for (const bool writes : {false, true}) {
+    set_seats(2 * kClients);  // They are the last client's, so its recovery frees them.
+    Child child([&] {
+      std::deque<PoolClient> doomed;
+      for (std::uint32_t slot = 1; slot < kClients; ++slot) {
+        doomed.push_back(*pool->attach(files));
+      }
+      fill();
+      std::raise(SIGKILL);
+    });
+    ASSERT_TRUE(WIFSIGNALED(child.wait()));
+    shared.control->last_full_look.store(0, detail::relaxed);  // As if a period had passed.
+    EXPECT_TRUE(writes ? client.get_exclusive(block(1)) : client.try_get(block(1)));
+    EXPECT_EQ(pool->stats().clients, 1U);
+  }
 }
 
 }  // namespace
