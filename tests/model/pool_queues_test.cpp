@@ -106,7 +106,6 @@ unsigned count_overtakes(void (*meanwhile)(World&, bufmap_page&)) {
         meanwhile(world, third);
         world.client(0).release(pin);
         pin = world.get(0, 0, LockMode::exclusive);
-        let_others_run();
       }
       world.client(0).release(pin);
     };
