@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "model/pool_world.hpp"
+#include "support/overflow.hpp"
 
 namespace bufmap::test::pool_model {
 namespace {
@@ -34,11 +35,9 @@ TEST(PoolOverflowModel, ClientsThatWantOneEntryOfTheOverflowEachKeepTheirOwnBits
       [] {
         static std::optional<WideOverflow> wide;  // Each execution needs the same addresses.
         const Overflow& table = wide.emplace().table;
-        std::uint32_t low = 0, high = 255;
-        while (&table.home(low, 0) != &table.home(high, 0)) {
-          high -= (low = (low + 1) % 128) == 0 ? 1U : 0U;
-          ASSERT_GE(high, 128U);
-        }
+        const auto clients = colliding_clients(table, 256);
+        ASSERT_TRUE(clients);
+        const std::uint32_t low = clients->first, high = clients->second;
         OverflowPins first(table, low), second(table, high);
         OverflowPins::Hint hints[2] = {};
         if (model::choose(2) == 1) {  // A client's first claim is never a quick one.

@@ -5,6 +5,7 @@
 #include "fixture.hpp"
 #include "pool/instance.hpp"
 #include "support/clients.hpp"
+#include "support/overflow.hpp"
 
 namespace bufmap::test {
 namespace {
@@ -71,11 +72,9 @@ TEST(PoolOverflow, TakesTwoPinsForEachBufferAndSixForEachClient) {
 TEST(PoolOverflow, KeepsADisplacedEntryOnceItsHomeIsEmpty) {
   Placed<BufferPool> pool({512, 1024, kSmallPage});
   const detail::pool::Overflow table = SharedPool::open(pool.memory())->overflow;
-  std::uint32_t low = 0, high = 1023;
-  while (&table.home(low, 0) != &table.home(high, 0)) {
-    high -= (low = (low + 1) % 512) == 0 ? 1U : 0U;
-    ASSERT_GE(high, 512U);
-  }
+  const auto clients = colliding_clients(table, 1024);
+  ASSERT_TRUE(clients);
+  const auto [low, high] = *clients;
   OverflowPins first(table, low), second(table, high);
   OverflowPins::Hint hints[2] = {};
   ASSERT_EQ(add_pin(first, 0), Status::ok);
